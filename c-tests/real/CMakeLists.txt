@@ -1,0 +1,1 @@
+# Hazards against real runtimes, which are loaded with dlopen.
