@@ -1,0 +1,11 @@
+# Tests of the built library. Every subfolder with a CMakeLists.txt is part of the build, the harness first.
+enable_language(CXX)
+find_package(Threads REQUIRED)
+add_subdirectory(harness)
+
+file(GLOB lists CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "*/CMakeLists.txt")
+list(TRANSFORM lists REPLACE "/CMakeLists.txt$" "" OUTPUT_VARIABLE folders)
+list(REMOVE_ITEM folders harness)
+foreach(folder IN LISTS folders)
+  add_subdirectory("${folder}")
+endforeach()

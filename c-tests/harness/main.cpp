@@ -1,0 +1,166 @@
+// Runs one case, or lists them all for conftest.py. It calls nothing of cukeep's, so a program need not link it.
+#include "harness.h"
+
+#include <dirent.h>
+#include <linux/futex.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <chrono>
+#include <climits>
+
+namespace {
+
+struct Case {
+    std::string name;
+    std::string listing; // the name, the source file and the options, separated by tabs
+    void (*body)();
+};
+
+std::vector<Case> &cases() {
+    static std::vector<Case> all;
+    return all;
+}
+
+Option option(const char *key, const std::string &value) { return {'\t' + std::string(key) + '=' + value}; }
+
+// Whether the condition has this value at some point within the limit.
+bool reaches(bool value, const std::function<bool()> &condition, std::chrono::milliseconds limit) {
+    const auto deadline = std::chrono::steady_clock::now() + limit;
+    while (std::chrono::steady_clock::now() < deadline) {
+        if (condition() == value) return true;
+        usleep(200);
+    }
+    return condition() == value;
+}
+
+} // namespace
+
+Option repeat(int times) { return option("repeat", std::to_string(times)); }
+Option time_limit(int seconds) { return option("time_limit", std::to_string(seconds)); }
+Option env(const char *name, const char *value) { return option("env", std::string(name) + '=' + value); }
+Option library_path(const char *folder) { return option("library_path", folder); }
+Option simulated_driver() { return {library_path("sim").text + library_path("sim/vendors").text}; }
+Option twin(const char *text) { return option("twin_text", text); }
+Option twin(int signal) { return option("twin_signal", std::to_string(signal)); }
+
+Option each(const char *name, std::initializer_list<const char *> values) {
+    Option all;
+    for (const char *value : values) all.text += option("each", std::string(name) + '=' + value).text;
+    return all;
+}
+
+std::string parameter(const char *name) {
+    const char *value = std::getenv(name);
+    return value ? value : "";
+}
+
+std::string build_path(const std::string &relative) {
+    char program[PATH_MAX];
+    CHECK(realpath("/proc/self/exe", program));
+    std::string path = program;
+    return path.substr(0, path.rfind("test-programs/")) + relative;
+}
+
+void hazard_ahead() { std::fputs("hazard ahead\n", stderr); }
+
+void hang_ahead() {
+    hazard_ahead();
+    ualarm(300'000, 0);
+}
+
+void skip(const char *reason) {
+    std::fputs(reason, stderr);
+    _exit(77);
+}
+
+void Latch::open() {
+    state_ = 1;
+    syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+}
+
+void Latch::wait() {
+    while (!is_open()) syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, 0, nullptr, nullptr, 0);
+}
+
+bool eventually(const std::function<bool()> &condition) { return reaches(true, condition, std::chrono::seconds(10)); }
+
+bool for_a_while(const std::function<bool()> &condition) {
+    return !reaches(false, condition, std::chrono::milliseconds(50));
+}
+
+void on_threads(int count, const std::function<void(int)> &body) {
+    Latch start;
+    std::vector<std::thread> threads;
+    for (int index = 0; index < count; ++index) {
+        threads.emplace_back([&, index] {
+            start.wait();
+            body(index);
+        });
+    }
+    start.open();
+    for (std::thread &thread : threads) thread.join();
+}
+
+void on_thread(const std::function<void()> &body) { std::thread(body).join(); }
+
+int thread_count() {
+    DIR *tasks = opendir("/proc/self/task");
+    CHECK(tasks);
+    int count = 0;
+    while (const dirent *task = readdir(tasks)) count += task->d_name[0] != '.';
+    closedir(tasks);
+    return count;
+}
+
+void in_child(const std::function<void()> &body) {
+    const pid_t child = fork();
+    if (child == 0) {
+        body();
+        std::exit(0);
+    }
+    join_child(child);
+}
+
+void join_child(pid_t child) {
+    CHECK(child > 0);
+    int wait_status = -1;
+    CHECK_EQ(waitpid(child, &wait_status, 0), child);
+    CHECK_EQ(wait_status, 0);
+}
+
+bool harness::add_case(const char *file, const char *name, void (*body)(), std::initializer_list<Option> options) {
+    std::string stem = file;
+    stem.erase(stem.rfind('.')).erase(0, stem.rfind('/') + 1);
+    Case added{stem + '.' + name, stem + '.' + name + '\t' + file, body};
+    for (const Option &one : options) added.listing += one.text;
+    cases().push_back(added);
+    return true;
+}
+
+void harness::fail(const char *file, int line, const std::string &what) {
+    std::fprintf(stderr, "%s:%d: check failed: %s\n", file, line, what.c_str());
+    _exit(1);
+}
+
+void harness::check_contains(const char *file, int line, const std::string &text, const std::string &part) {
+    if (text.find(part) == std::string::npos) fail(file, line, show(text) + " lacks " + show(part));
+}
+
+int main(int argc, char **argv) {
+    const rlimit no_core_dumps{0, 0};
+    setrlimit(RLIMIT_CORE, &no_core_dumps);
+    const std::string wanted = argc == 2 ? argv[1] : "";
+    if (wanted == "--list") {
+        for (const Case &one : cases()) std::puts(one.listing.c_str());
+        return 0;
+    }
+    for (const Case &one : cases()) {
+        if (one.name != wanted) continue;
+        one.body();
+        return 0;
+    }
+    std::fprintf(stderr, "usage: %s --list | <file stem>.<case>\n", argv[0]);
+    return 2;
+}
