@@ -10,12 +10,14 @@
  *   fork            a call in the forked child of a process that had called cuInit
  *   host-function   a call from a host function or stream callback
  *   dead-handle     a stream, event, pool, graph, module or library handle that was destroyed, reset or never made
- *   wrong-context   an object used or destroyed while a context other than its own, or none, is current
+ *   wrong-context   a destroy, a plain free, a kernel launch or a call on a library handle while a context other than
+ *                   the object's own, or none, is current
  *   capture         a call that is unsafe during a stream capture, which invalidates the capture
  *   race            two overlapping accesses, one a write, that nothing orders
  *   free-in-use     memory freed while a stream may still touch it
  *   bad-access      an access outside any live allocation
  *   bad-free        a free of what is no live allocation of that kind
+ *   handler         a library handle that has a memory handler is given another
  *
  * The environment is read when the driver is first used:
  *

@@ -1,0 +1,67 @@
+// A stand-in for one vendor library. CMakeLists.txt compiles it once for each row of its table, which gives the
+// function names and status codes as macros, and IS_<name> for the libraries whose signatures differ.
+#include "driver/vendor.h"
+
+#ifdef IS_cufft
+using Handle = int;
+#else
+using Handle = struct Opaque *;
+#endif
+
+namespace {
+
+const cusim_library library = {LIBRARY, sizeof(Handle) == sizeof(int), STATUSES};
+
+} // namespace
+
+#define THIS_CALL (cusim_vendor_call{&library, __func__})
+
+extern "C" {
+
+#ifdef IS_curand
+int CREATE(Handle *out, int type) {
+    const int type_error = 103;
+    if (type < 100 || type > 204) return type_error;
+#else
+int CREATE(Handle *out) {
+#endif
+    uintptr_t handle = 0;
+    int status = cusim_vendor_create(THIS_CALL, out ? &handle : nullptr);
+    if (status == 0 && out) *out = (Handle)handle;
+    return status;
+}
+
+int DESTROY(Handle handle) { return cusim_vendor_destroy(THIS_CALL, (uintptr_t)handle); }
+
+#ifdef SET_STREAM
+int SET_STREAM(Handle handle, CUstream_st *stream) {
+#ifdef IS_cublas
+    const bool resets_workspace = true;
+#else
+    const bool resets_workspace = false;
+#endif
+    return cusim_vendor_set_stream(THIS_CALL, (uintptr_t)handle, stream, resets_workspace);
+}
+#endif
+
+#ifdef IS_cufft
+// The size follows from a plan, and there is none: the stand-in uses one byte.
+int SET_WORKSPACE(Handle handle, void *workspace) {
+    return cusim_vendor_set_workspace(THIS_CALL, (uintptr_t)handle, workspace, workspace ? 1 : 0);
+}
+#elif defined(SET_WORKSPACE)
+int SET_WORKSPACE(Handle handle, void *workspace, size_t size) {
+    return cusim_vendor_set_workspace(THIS_CALL, (uintptr_t)handle, workspace, size);
+}
+#endif
+
+#ifdef SET_HANDLER
+int SET_HANDLER(Handle handle, const cusim_memory_handler *handler) {
+#ifdef IS_cutensornet
+    if (!handler) return library.invalid_value; // only cuStateVec's header says that null detaches
+#endif
+    return cusim_vendor_set_handler(THIS_CALL, (uintptr_t)handle, handler);
+}
+#endif
+
+} // extern "C"
