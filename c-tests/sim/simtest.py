@@ -22,7 +22,7 @@ NOT_READY = 600
 
 
 def sim_folder() -> Path:
-    return Path(os.environ["CUKEEP_BUILD_DIR"]).resolve() / "sim"
+    return Path(os.environ.get("CUKEEP_BUILD_DIR", Path(__file__).parents[2] / "build")).resolve() / "sim"
 
 
 def violations(scenario: Callable[..., None], *arguments: object, **environment: str) -> list[str]:
