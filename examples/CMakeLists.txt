@@ -1,1 +1,4 @@
-# Each folder is a whole consumer that also builds alone, against an installed cukeep.
+# The first two also build alone, against an installed cukeep.
+add_subdirectory(c)
+add_subdirectory(cpp)
+add_subdirectory(demo)

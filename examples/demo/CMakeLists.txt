@@ -1,0 +1,7 @@
+add_custom_target(cukeep_demo)
+foreach(program work hazards)
+  add_executable(demo_${program} ${program}.cpp)
+  target_compile_features(demo_${program} PRIVATE cxx_std_17)
+  target_link_libraries(demo_${program} PRIVATE cukeep::cukeep ${CMAKE_DL_LIBS})
+  add_dependencies(cukeep_demo demo_${program})
+endforeach()
