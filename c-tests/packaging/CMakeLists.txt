@@ -1,0 +1,1 @@
+cukeep_test_program(cpp_header)
