@@ -1,0 +1,610 @@
+/* cukeep owns CUDA streams, library handles and allocators, so that destroy is always safe to call.
+ *
+ * IDS. An object is named by 64-bit ids, never by pointers. Id 0 is null. Whoever is given an id owns it and destroys
+ * it once; cukeep_clone issues another. A second destroy is STALE and harms nothing.
+ *
+ * RELEASE. An object's native destructor runs when it has no ids, no dependants and no call in progress, so children
+ * go before parents in whatever order the ids are destroyed. Destroy's status speaks of the id alone: it is OK after a
+ * reset, a shutdown or a failed destructor. Destroy never prints or aborts. Destructors run on any thread and must not
+ * throw; what they destroy is released after they return.
+ *
+ * RUNTIMES. Every object belongs to a runtime: the process, a device, or one that you name. Foreign code runs only
+ * while its runtime is up. After that the object is abandoned: counted, never released, RUNTIME_DOWN to any use.
+ *
+ * EXIT. The gate closes ahead of the vendors' exit handlers. From then on every destroy and free is OK and does
+ * nothing, and the rest is EXITING. Nothing is released at exit, and the library cannot be unloaded.
+ *
+ * FORK. A child abandons what it inherited: destroying or freeing it is OK and does nothing, any other use is FORKED.
+ * It can create host and adopted objects, and CUDA's only if the parent never used CUDA.
+ *
+ * THREADS. Any function may be called on any thread. No lock is held while foreign code runs, so destructors and
+ * callbacks may call cukeep. A "bounded" wait lasts two seconds unless configured. "Never blocks" means that a call
+ * waits for no stream and no other thread's foreign code. Still, a thread's first call, other than an accessor or a
+ * *_later, takes the dynamic loader's lock; and a call on an object that another thread destroys meanwhile may end by
+ * releasing it.
+ *
+ * ARGUMENTS. Pointers are NULL or valid, and functions can be called until their runtime is down. Outputs come last and
+ * are written only on success. Flags 0 is the default. A struct that leads with its size only ever grows. On failure,
+ * cukeep_last_error has the cause in words. At most 33,554,431 ids and objects without ids can exist at once.
+ *
+ * NOT PROMISED. A native pointer used after its last id is destroyed; memory used on a stream that was never declared;
+ * a reset that races with a call; a capture on a stream that cukeep has never seen, unless a hold covers it.
+ *
+ * Generated from src/ffi by `cargo run --example generate`. SPDX-License-Identifier: MIT OR Apache-2.0 */
+
+#ifndef CUKEEP_H
+#define CUKEEP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef int32_t cukeep_status;
+
+#define CUKEEP_OK 0
+
+/* This id was destroyed earlier. */
+#define CUKEEP_ERROR_STALE 1
+
+/* Never issued here, or of another kind. */
+#define CUKEEP_ERROR_INVALID_ID 2
+
+#define CUKEEP_ERROR_INVALID_ARGUMENT 3
+
+#define CUKEEP_ERROR_EXITING 4
+
+/* It belongs to the parent process. */
+#define CUKEEP_ERROR_FORKED 5
+
+/* Its runtime was shut down, or its device reset. */
+#define CUKEEP_ERROR_RUNTIME_DOWN 6
+
+/* There is no such driver, device or library. */
+#define CUKEEP_ERROR_UNAVAILABLE 7
+
+#define CUKEEP_ERROR_OUT_OF_MEMORY 8
+
+/* The driver or a library failed. cukeep_last_vendor_code has its own code. */
+#define CUKEEP_ERROR_VENDOR 9
+
+/* The call would wait for itself or for a hold, or it timed out. */
+#define CUKEEP_ERROR_BUSY 10
+
+/* A bug in cukeep, caught. */
+#define CUKEEP_ERROR_INTERNAL 11
+
+/* While one lives, releases queue. */
+typedef struct {
+    uint64_t id;
+} cukeep_hold;
+
+/* Foreign code that can go away: an interpreter, a plugin, a device's context. Null is the process. */
+typedef struct {
+    uint64_t id;
+} cukeep_runtime;
+
+/* A vendor library's handle, or any pointer with a destructor. */
+typedef struct {
+    uint64_t id;
+} cukeep_handle;
+
+/* An in-order queue of work on a device. Null is the default stream of the device that another argument names. */
+typedef struct {
+    uint64_t id;
+} cukeep_stream;
+
+/* Memory with an id. */
+typedef struct {
+    uint64_t id;
+} cukeep_buffer;
+
+/* A source of memory, or a layer on top of others. */
+typedef struct {
+    uint64_t id;
+} cukeep_allocator;
+
+/* A point in a stream. */
+typedef struct {
+    uint64_t id;
+} cukeep_event;
+
+/* The host as a device. Any other device is a CUDA ordinal. */
+#define CUKEEP_HOST (-1)
+
+/* The runtime's objects are never released. */
+#define CUKEEP_SHUTDOWN_ABANDON 0
+
+/* The runtime's objects are released now, children first. */
+#define CUKEEP_SHUTDOWN_RELEASE 1
+
+/* The stream does not synchronize with CUDA's legacy default stream. No host stream does. */
+#define CUKEEP_STREAM_NON_BLOCKING 1
+
+/* The event notes the time, for cukeep_event_elapsed. */
+#define CUKEEP_EVENT_TIMING 1
+
+/* The callbacks order reuse by the stream that they are given, so `deallocate` need not wait for it. */
+#define CUKEEP_CALLBACK_STREAM_ORDERED 1
+
+/* Keeps the native stack of each allocation. */
+#define CUKEEP_TRACKING_BACKTRACES 1
+
+typedef struct {
+    /* Set this to sizeof(cukeep_vendor_error). */
+    size_t size;
+    /* The driver's, the library's or the destructor's own code; errno for a log; 0 if nothing has failed. */
+    int32_t code;
+    char message[256];
+} cukeep_vendor_error;
+
+/* Counts of objects, not of ids: handles, streams, events, allocators, buffers and cukeep_malloc's allocations.
+ * They are exact when no other thread is at work, and start from zero in a forked child. */
+typedef struct {
+    /* Set this to sizeof(cukeep_counters). */
+    size_t size;
+    /* Created, and not yet counted as released, abandoned or failed. */
+    uint64_t live;
+    uint64_t released;
+    /* Waiting in the release queue. They are still live. */
+    uint64_t queued;
+    /* Never to be released, because their runtime went down first. */
+    uint64_t abandoned;
+    /* Releases that the driver, a library or a destructor reported as failed. */
+    uint64_t failed;
+    /* Destroys that returned CUKEEP_ERROR_STALE. */
+    uint64_t stale_destroys;
+} cukeep_counters;
+
+/* May run on any thread, and must not throw. */
+typedef void (*cukeep_destructor)(void *native);
+
+typedef struct {
+    /* The largest size that goes to this bin. */
+    size_t size;
+    cukeep_allocator allocator;
+} cukeep_bin;
+
+/* In bytes. */
+typedef struct {
+    /* Set this to sizeof(cukeep_pool_usage). */
+    size_t size;
+    uint64_t in_use;
+    uint64_t reserved;
+    uint64_t largest_free;
+} cukeep_pool_usage;
+
+/* In a scope, a current figure is negative if more was freed than allocated. */
+typedef struct {
+    /* Set this to sizeof(cukeep_statistics). */
+    size_t size;
+    int64_t current_bytes;
+    int64_t peak_bytes;
+    int64_t total_bytes;
+    int64_t current_count;
+    int64_t peak_count;
+    int64_t total_count;
+} cukeep_statistics;
+
+typedef struct {
+    void *pointer;
+    size_t size;
+} cukeep_allocation;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/* The library's version: major * 1000000 + minor * 1000 + patch. */
+uint32_t cukeep_version(void);
+
+/* A status's name, such as "CUKEEP_ERROR_STALE", as a static string. Never NULL. */
+const char *cukeep_status_name(cukeep_status status);
+
+/* This thread's latest failure in words, or "". Never NULL. The text is cukeep's, and the thread's next failure
+ * overwrites it. */
+const char *cukeep_last_error(void);
+
+/* The driver's or library's own code in this thread's latest failure, or 0 if it had none. */
+int32_t cukeep_last_vendor_code(void);
+
+/* The first failure of the driver, a library, a destructor or a log, on any thread. Running out of memory is not
+ * one. This is where a release that failed is explained. Works at exit. */
+cukeep_status cukeep_get_first_vendor_error(cukeep_vendor_error *out);
+
+/* Works at exit. */
+cukeep_status cukeep_get_counters(cukeep_counters *out);
+
+/* Sets how long a bounded wait lasts, for the whole process. It starts as CUKEEP_WAIT_LIMIT_MS, or 2000. */
+void cukeep_set_wait_limit(uint32_t milliseconds);
+
+/* 1 once exit has begun, else 0. The answer can change at any moment: to call a runtime safely, use
+ * cukeep_runtime_enter. */
+int32_t cukeep_is_exiting(void);
+
+/* Destroys an id of any kind, and releases whatever it was the last to keep alive. OK the first time, then STALE;
+ * INVALID_ID for what was never issued. Blocks for as long as the destructors do. Releases are queued instead
+ * inside a stream callback, under a hold, during a capture, and for memory that a stream is still using. */
+cukeep_status cukeep_destroy(uint64_t id);
+
+/* Destroys an id at once and queues any release for another thread. Calls no foreign code, never blocks and leaves
+ * the last error alone: this is the call for garbage collectors, holders of the GIL and CUDA's own callbacks. */
+cukeep_status cukeep_destroy_later(uint64_t id);
+
+/* cukeep_destroy_later of an id cast to a pointer, for ffi.gc and the like. */
+void cukeep_finalize(void *id);
+
+/* Blocks until every release queued so far has run, and runs some of them itself. BUSY under a hold, inside a
+ * destructor or callback, and when a capture outlasts the bounded wait. */
+cukeep_status cukeep_flush(void);
+
+/* Issues another id for the same object, which the caller owns. Never blocks. */
+cukeep_status cukeep_clone(uint64_t id, uint64_t *out);
+
+/* Makes `child` keep `parent` alive, so that it is released first. The caller keeps both ids. Repeating it adds
+ * nothing, and a cycle is INVALID_ARGUMENT. Constant time for a child without dependants; never blocks. */
+cukeep_status cukeep_depend(uint64_t child, uint64_t parent);
+
+/* Removes an edge that cukeep_depend made; any other is INVALID_ARGUMENT. Never blocks. */
+cukeep_status cukeep_undepend(uint64_t child, uint64_t parent);
+
+/* The device that an object is on. INVALID_ARGUMENT if it is on none. Never blocks. */
+cukeep_status cukeep_get_device(uint64_t id, int32_t *out);
+
+/* Makes every release in the process queue until the hold's ids, which the caller owns, are destroyed in any way.
+ * Waits, bounded, for releases running on other threads, else BUSY. */
+cukeep_status cukeep_hold_create(cukeep_hold *out);
+
+/* cukeep_destroy for a hold. */
+cukeep_status cukeep_hold_destroy(cukeep_hold hold);
+
+/* Names something whose code can go away, such as an interpreter or a plugin. The caller owns the id, and `name` is
+ * copied. There are no flags yet. Never blocks. */
+cukeep_status cukeep_runtime_create(const char *name, uint32_t flags, cukeep_runtime *out);
+
+/* cukeep_destroy for a runtime. It does not shut the runtime down. */
+cukeep_status cukeep_runtime_destroy(cukeep_runtime runtime);
+
+/* Refuses new calls into a runtime, waits (bounded) for those in progress, and then releases or abandons its objects
+ * and all that depend on them. Their ids stay the callers' to destroy; any other use is RUNTIME_DOWN.
+ *
+ * OK means that no other thread is running the runtime's code through cukeep, or ever will, and its libraries are
+ * unpinned. After a timeout, and for RELEASE under a hold or inside a destructor or callback, it abandons and returns
+ * BUSY. It may be repeated. The null runtime takes every runtime with it and begins exit. Takes time linear in the
+ * most ids that have been live at once. */
+cukeep_status cukeep_runtime_shutdown(cukeep_runtime runtime, uint32_t mode);
+
+/* For a binding that keeps its own pointers. After OK, exit and the runtime's shutdown wait (bounded) until this
+ * thread calls cukeep_runtime_leave, so the runtime can be called in between. After any other status, do not call
+ * it and do not leave. Calls nest. For a device's runtime it notices a reset. Never blocks. */
+cukeep_status cukeep_runtime_enter(cukeep_runtime runtime);
+
+/* Ends this thread's latest cukeep_runtime_enter with the same id, even if that id has been destroyed since. Works at
+ * exit. Never blocks. */
+cukeep_status cukeep_runtime_leave(cukeep_runtime runtime);
+
+/* The number of CUDA devices: OK and 0 without a driver. Loads the driver, which can take seconds, and after which
+ * a forked child cannot use CUDA. Creates no context. */
+cukeep_status cukeep_device_count(int32_t *out);
+
+/* An id, which the caller owns, for the runtime of the host device or of a CUDA device's primary context. What is
+ * adopted into the latter is released with that context current. After a reset or a shutdown it names a new runtime.
+ * Blocks while the context is created, as does the first call of any kind that names a device. */
+cukeep_status cukeep_device_runtime(int32_t device, cukeep_runtime *out);
+
+/* Asks the driver about a device now. RUNTIME_DOWN if this call is the one that notices a reset, after which every
+ * id of the old context says so too; VENDOR if the device has faulted. Creates no context and does not block. */
+cukeep_status cukeep_device_check(int32_t device);
+
+/* Gives back all that a device keeps idle: returned handles and streams, and the idle chunks of every pool. Blocks
+ * as cukeep_destroy does, and queues where that would. */
+cukeep_status cukeep_device_trim(int32_t device);
+
+/* Creates a handle of "cublas", "cublaslt", "cusolver" (dense), "cusparse", "curand" (the default generator), "cufft"
+ * (an empty plan), "cudnn", "cutensor", "custatevec" or "cutensornet". The caller owns the id. Blocks: it drains the
+ * release queue (bounded), and the library may take seconds to start. */
+cukeep_status cukeep_handle_create(int32_t device, const char *library, cukeep_handle *out);
+
+/* Like cukeep_handle_create, but takes an idle handle from the device's cache if there is one, and the release
+ * returns it there, on the default stream. Put back any other setting that you change. The cache keeps four handles
+ * of a library; those of curand and cufft, and any that was given memory, are destroyed instead. */
+cukeep_status cukeep_handle_lease(int32_t device, const char *library, cukeep_handle *out);
+
+/* Takes ownership of `native`, unless it fails. The caller owns the id. With a NULL destructor the pointer is only
+ * borrowed. The library that holds the destructor is pinned until a shutdown of the runtime returns OK; one that lies
+ * in no library (a ctypes or cffi callback) needs a runtime from cukeep_runtime_create. There are no flags yet.
+ * Blocks only behind the dynamic loader, the first time that it sees a destructor. */
+cukeep_status cukeep_handle_adopt(cukeep_runtime runtime,
+                                  void *native,
+                                  cukeep_destructor destructor,
+                                  uint32_t flags,
+                                  cukeep_handle *out);
+
+/* cukeep_handle_adopt for a destructor that takes a context and can fail. A result other than 0 is counted and kept
+ * as a vendor error. `context` stays the caller's, and must be valid until the destructor runs. */
+cukeep_status cukeep_handle_adopt_with(cukeep_runtime runtime,
+                                       void *native,
+                                       int32_t (*destructor)(void *native, void *context),
+                                       void *context,
+                                       uint32_t flags,
+                                       cukeep_handle *out);
+
+/* cukeep_destroy for a handle. */
+cukeep_status cukeep_handle_destroy(cukeep_handle handle);
+
+/* The native pointer, borrowed for as long as an id of the handle lives. For cufft it holds the int. Never blocks. */
+cukeep_status cukeep_handle_native(cukeep_handle handle, void **out);
+
+/* Sets the stream of a created handle, which then depends on it instead of the one before. The caller keeps both ids.
+ * A workspace stays bound, and the new stream waits for the old one's use of it. Never blocks. */
+cukeep_status cukeep_handle_set_stream(cukeep_handle handle, cukeep_stream stream);
+
+/* Sets the workspace of a cublas, cufft or custatevec handle, which then depends on it instead of the one before.
+ * Null takes it away. The caller keeps both ids. Blocks only to release the old workspace. */
+cukeep_status cukeep_handle_set_workspace(cukeep_handle handle, cukeep_buffer buffer);
+
+/* Makes a custatevec or cutensornet handle allocate from `allocator`, on which it then depends instead of the one
+ * before. What it has allocated already goes back where it came from. The caller keeps both ids. Blocks only to
+ * release the old allocator. */
+cukeep_status cukeep_handle_set_allocator(cukeep_handle handle, cukeep_allocator allocator);
+
+/* Names the file to load a library from, and overrides CUKEEP_<LIBRARY>_PATH. Without either, a copy that is already
+ * loaded is used, else the CUDA 13 and then the CUDA 12 soname. NULL forgets the path. BUSY once the library has been
+ * loaded from elsewhere. Both strings stay the caller's. Never blocks. */
+cukeep_status cukeep_library_set_path(const char *library, const char *path);
+
+/* Creates a stream. The caller owns the id. `priority` is CUDA's: 0 is the default and lower runs sooner; the host
+ * ignores it. Does not block. */
+cukeep_status cukeep_stream_create(int32_t device, uint32_t flags, int32_t priority, cukeep_stream *out);
+
+/* Like cukeep_stream_create, but takes an idle stream from the device's pool if there is one, and the release returns
+ * it there. The pool keeps 32 streams. */
+cukeep_status cukeep_stream_lease(int32_t device, uint32_t flags, int32_t priority, cukeep_stream *out);
+
+/* Wraps a stream of the device's primary context, or a default stream's token (NULL, CU_STREAM_LEGACY or
+ * CU_STREAM_PER_THREAD). The caller owns the id. `native` is never destroyed, and must outlive its ids and their
+ * dependants, queued ones too: flush before destroying it. There are no flags yet. Does not block. */
+cukeep_status cukeep_stream_borrow(int32_t device, void *native, uint32_t flags, cukeep_stream *out);
+
+/* Like cukeep_stream_borrow, but takes ownership of a CUDA stream, unless it fails. */
+cukeep_status cukeep_stream_adopt(int32_t device, void *native, uint32_t flags, cukeep_stream *out);
+
+/* cukeep_destroy for a stream. It does not wait for pending work, which still runs. */
+cukeep_status cukeep_stream_destroy(cukeep_stream stream);
+
+/* The CUstream, borrowed for as long as an id of the stream lives. For the host, a token that can be borrowed.
+ * Never blocks. */
+cukeep_status cukeep_stream_native(cukeep_stream stream, void **out);
+
+/* Blocks until the stream has done its work. BUSY during a capture and in the stream's own callback. */
+cukeep_status cukeep_stream_synchronize(cukeep_stream stream);
+
+/* Sets `done` to 1 if the stream has done its work, else to 0, as it is during a capture. Never blocks. */
+cukeep_status cukeep_stream_query(cukeep_stream stream, int32_t *done);
+
+/* Runs `function(argument)` on another thread, in the stream's order, at most once: not if `runtime` is down or the
+ * device has faulted by then. The function is pinned or refused as a destructor is, and refused during a capture.
+ * On a CUDA stream it may make no CUDA call. It may destroy anything. Does not block. */
+cukeep_status cukeep_stream_enqueue(cukeep_stream stream,
+                                    cukeep_runtime runtime,
+                                    void (*function)(void *argument),
+                                    void *argument);
+
+/* Makes the stream's later work wait for what the event has recorded so far. Never blocks. */
+cukeep_status cukeep_stream_wait_event(cukeep_stream stream, cukeep_event event);
+
+/* Copies in the stream's order, between any memory that its device can reach. Both ranges must stay valid until the
+ * stream has passed the copy, as a buffer of this stream does. CUDA may block for host memory that is not pinned. */
+cukeep_status cukeep_stream_copy(cukeep_stream stream, void *destination, const void *source, size_t size);
+
+/* Sets `size` bytes to `value` in the stream's order. The range must stay valid until then. Does not block. */
+cukeep_status cukeep_stream_fill(cukeep_stream stream, void *destination, uint8_t value, size_t size);
+
+/* Creates an event, which counts as done until it is recorded. The caller owns the id. Does not block. */
+cukeep_status cukeep_event_create(int32_t device, uint32_t flags, cukeep_event *out);
+
+/* cukeep_destroy for an event. Streams that wait for it still do. */
+cukeep_status cukeep_event_destroy(cukeep_event event);
+
+/* The CUevent, borrowed for as long as an id of the event lives. Never blocks. */
+cukeep_status cukeep_event_native(cukeep_event event, void **out);
+
+/* Makes the event stand for the work given so far to a stream of its device. Never blocks. */
+cukeep_status cukeep_event_record(cukeep_event event, cukeep_stream stream);
+
+/* Blocks until the recorded work is done. */
+cukeep_status cukeep_event_synchronize(cukeep_event event);
+
+/* Sets `done` to 1 if the recorded work is done, else to 0. Never blocks. */
+cukeep_status cukeep_event_query(cukeep_event event, int32_t *done);
+
+/* The time between two events made with CUKEEP_EVENT_TIMING. BUSY unless both are recorded and done. Never blocks. */
+cukeep_status cukeep_event_elapsed(cukeep_event start, cukeep_event end, float *milliseconds);
+
+/* Allocates memory, 256-byte aligned, for use in the order of `stream`. The caller owns the id, and the buffer keeps
+ * its allocator and stream alive. Size 0 gives NULL data. During a capture on the stream it is INVALID_ARGUMENT.
+ * Blocks only if memory runs out: it then drains the release queue (bounded), calls the out-of-memory hook, trims the
+ * device's pools, drops its cached handles, and tries again after each. */
+cukeep_status cukeep_buffer_create(cukeep_allocator allocator, size_t size, cukeep_stream stream, cukeep_buffer *out);
+
+/* cukeep_destroy for a buffer. The memory is not reused before the work given to its streams so far is done. */
+cukeep_status cukeep_buffer_destroy(cukeep_buffer buffer);
+
+/* The address, borrowed for as long as an id of the buffer lives. Never blocks. */
+cukeep_status cukeep_buffer_data(cukeep_buffer buffer, void **out);
+
+/* The size that was asked for. Never blocks. */
+cukeep_status cukeep_buffer_size(cukeep_buffer buffer, size_t *out);
+
+/* Declares that a further stream, of any device, uses the buffer. The buffer keeps it alive, and the free waits for it
+ * too. Ordering that use after the allocation is up to the caller. Never blocks. */
+cukeep_status cukeep_buffer_use_on(cukeep_buffer buffer, cukeep_stream stream);
+
+/* cukeep_buffer_create for a caller who wants only a pointer, and owns it until cukeep_free. */
+cukeep_status cukeep_malloc(cukeep_allocator allocator, size_t size, cukeep_stream stream, void **out);
+
+/* Frees a pointer from cukeep_malloc in the order of `stream`, which must come after the allocation and every
+ * undeclared use, as for cuMemFreeAsync. A null or destroyed stream means the allocation's own. Follows the rules of
+ * cukeep_destroy. NULL is OK; an unknown or freed pointer is INVALID_ARGUMENT, and OK in a forked child. A pointer has
+ * no generation: once its address is reused, a second free cannot be told from the new owner's. */
+cukeep_status cukeep_free(void *pointer, cukeep_stream stream);
+
+/* cukeep_free by the rules of cukeep_destroy_later. */
+cukeep_status cukeep_free_later(void *pointer, cukeep_stream stream);
+
+/* cukeep_buffer_use_on for a pointer from cukeep_malloc. */
+cukeep_status cukeep_use_on(void *pointer, cukeep_stream stream);
+
+/* Sets the process's one hook for when memory runs out, such as a garbage collection; NULL removes it. It runs on the
+ * allocating thread with no lock held and may call cukeep, but is not run from inside a destructor or callback, or
+ * once `runtime` is down. It is pinned or refused as a destructor is. `context` stays the caller's. Does not block,
+ * so a hook that has been replaced may still be running. */
+cukeep_status cukeep_set_out_of_memory_hook(cukeep_runtime runtime, void (*hook)(void *context), void *context);
+
+/* The device's plain memory: cuMemAlloc, or the C library's on the host.
+ *
+ * For this and every cukeep_allocator_create_*: the caller owns the new id and keeps those of the upstreams, which the
+ * new allocator keeps alive. All are on one device. Only a reservation blocks, as cukeep_buffer_create does. */
+cukeep_status cukeep_allocator_create(int32_t device, cukeep_allocator *out);
+
+/* Page-locked host memory, ordered by the streams of a CUDA device. On CUKEEP_HOST, plain memory. */
+cukeep_status cukeep_allocator_create_pinned(int32_t device, cukeep_allocator *out);
+
+/* Managed memory. On CUKEEP_HOST, plain memory. */
+cukeep_status cukeep_allocator_create_managed(int32_t device, cukeep_allocator *out);
+
+/* A new pool of the CUDA driver's own, which at each synchronization gives back what it has idle beyond
+ * `release_threshold` bytes. UNAVAILABLE on the host. */
+cukeep_status cukeep_allocator_create_driver_pool(int32_t device, size_t release_threshold, cukeep_allocator *out);
+
+/* The caller's own allocate and free, in `runtime`. They get the native stream, run on any thread with the device
+ * current and no lock held, and may call cukeep. NULL from `allocate` is out of memory; if it returns less than
+ * 256-byte alignment, cukeep asks for more and aligns. Unless a flag says otherwise, `deallocate` is called only when
+ * the stream has passed the free. They are pinned or refused as a destructor is. `context` stays the caller's: to tie
+ * it to the allocator, adopt it and cukeep_depend. */
+cukeep_status cukeep_allocator_create_callback(int32_t device,
+                                               cukeep_runtime runtime,
+                                               void *(*allocate)(void *context, size_t size, void *stream),
+                                               void (*deallocate)(void *context,
+                                                                  void *pointer,
+                                                                  size_t size,
+                                                                  void *stream),
+                                               void *context,
+                                               uint32_t flags,
+                                               cukeep_allocator *out);
+
+/* A stream-ordered pool that reserves `initial` bytes now and grows up to `maximum` (0: no limit). Allocating and
+ * freeing take constant time. A block is reused at once on the stream that freed it, and elsewhere behind an event. */
+cukeep_status cukeep_allocator_create_pool(cukeep_allocator upstream,
+                                           size_t initial,
+                                           size_t maximum,
+                                           cukeep_allocator *out);
+
+/* A pool of one reservation, which is never grown or trimmed. */
+cukeep_status cukeep_allocator_create_arena(cukeep_allocator upstream, size_t size, cukeep_allocator *out);
+
+/* A pool whose blocks all have `block_size` bytes; a larger request is INVALID_ARGUMENT. It grows by
+ * `blocks_per_chunk` blocks (0: about 2 MiB). */
+cukeep_status cukeep_allocator_create_fixed_size(cukeep_allocator upstream,
+                                                 size_t block_size,
+                                                 size_t blocks_per_chunk,
+                                                 cukeep_allocator *out);
+
+/* Sends each request to the smallest of up to 256 bins that holds it, else to `upstream`. `bins` is copied. */
+cukeep_status cukeep_allocator_create_binning(cukeep_allocator upstream,
+                                              const cukeep_bin *bins,
+                                              size_t count,
+                                              cukeep_allocator *out);
+
+/* Builds a stack from one line, source first: "managed | pool(1GiB, maximum=50%) | statistics". docs/allocators.md
+ * has the grammar. An error names the word and its column. */
+cukeep_status cukeep_allocator_create_from_description(int32_t device, const char *description, cukeep_allocator *out);
+
+/* cukeep_destroy for an allocator. It lives on until its last allocation is freed. */
+cukeep_status cukeep_allocator_destroy(cukeep_allocator allocator);
+
+/* Makes each pool in a stack give back idle chunks for as long as it keeps `keep` bytes. Blocks as cukeep_destroy
+ * does, and queues where that would. */
+cukeep_status cukeep_allocator_trim(cukeep_allocator allocator, size_t keep);
+
+/* An id, which the caller owns, for the device's default allocator. Unless one was set, the first call builds it from
+ * the description in CUKEEP_ALLOCATOR, or "pool", and blocks as that does. So does the first after a reset. */
+cukeep_status cukeep_device_get_allocator(int32_t device, cukeep_allocator *out);
+
+/* Replaces the device's default allocator; null goes back to CUKEEP_ALLOCATOR. The caller keeps its id. Live
+ * allocations still return to the old one. Blocks only to release that. */
+cukeep_status cukeep_device_set_allocator(int32_t device, cukeep_allocator allocator);
+
+/* Reads a size as descriptions do: "4GiB" and "4G" are 4 * 2^30, "4 gb" is 4 * 10^9, and "50%" is half of the device's
+ * memory. Only a percentage touches the device. */
+cukeep_status cukeep_parse_size(int32_t device, const char *text, size_t *out);
+
+/* Refuses, as OUT_OF_MEMORY, to have more than `limit` bytes outstanding. All sizes are rounded up to 256. */
+cukeep_status cukeep_allocator_create_limiting(cukeep_allocator upstream, size_t limit, cukeep_allocator *out);
+
+/* Counts bytes and allocations, for cukeep_allocator_get_statistics. */
+cukeep_status cukeep_allocator_create_statistics(cukeep_allocator upstream, cukeep_allocator *out);
+
+/* Remembers what is outstanding, for cukeep_allocator_list_outstanding. */
+cukeep_status cukeep_allocator_create_tracking(cukeep_allocator upstream, uint32_t flags, cukeep_allocator *out);
+
+/* Writes RMM's CSV columns (Thread,Time,Action,Pointer,Size,Stream; times in UTC) to `path`, replacing the file. While
+ * another log is writing there, it takes path.1, path.2 and so on. Rows are buffered until a flush, the release or
+ * exit. A full disk fails no allocation: cukeep_allocator_flush_log and the first vendor error report it. */
+cukeep_status cukeep_allocator_create_logging(cukeep_allocator upstream, const char *path, cukeep_allocator *out);
+
+/* When the upstream is out of memory, calls `callback` in `runtime`, with no lock held, and tries again unless it
+ * returns 0. It is pinned or refused as a destructor is. `context` stays the caller's. */
+cukeep_status cukeep_allocator_create_failure_callback(cukeep_allocator upstream,
+                                                       cukeep_runtime runtime,
+                                                       int32_t (*callback)(void *context, size_t size),
+                                                       void *context,
+                                                       cukeep_allocator *out);
+
+/* Aligns allocations of at least `threshold` bytes to `alignment`, a power of two up to 1 GiB. */
+cukeep_status cukeep_allocator_create_aligned(cukeep_allocator upstream,
+                                              size_t alignment,
+                                              size_t threshold,
+                                              cukeep_allocator *out);
+
+/* Prefetches each allocation to the device, on its stream. Memory that is not managed passes unchanged. */
+cukeep_status cukeep_allocator_create_prefetch(cukeep_allocator upstream, cukeep_allocator *out);
+
+/* Allocates from `second` when `first` is out of memory. */
+cukeep_status cukeep_allocator_create_fallback(cukeep_allocator first, cukeep_allocator second, cukeep_allocator *out);
+
+/* The usage of a pool, an arena or a fixed-size allocator. Takes time linear in its free blocks.
+ *
+ * This and the calls below it use the topmost layer of the right kind in the allocator's stack, and are
+ * INVALID_ARGUMENT if there is none. What they fill is the caller's. */
+cukeep_status cukeep_allocator_get_pool_usage(cukeep_allocator allocator, cukeep_pool_usage *out);
+
+/* The figures since the statistics adaptor was created. A free counts when the memory goes back. Never blocks. */
+cukeep_status cukeep_allocator_get_statistics(cukeep_allocator allocator, cukeep_statistics *out);
+
+/* Opens a scope that counts from zero, for all threads. Scopes nest 1024 deep. Never blocks. */
+cukeep_status cukeep_allocator_push_statistics(cukeep_allocator allocator);
+
+/* Closes the innermost scope and gives its figures, which the scopes around it include. Never blocks. */
+cukeep_status cukeep_allocator_pop_statistics(cukeep_allocator allocator, cukeep_statistics *out);
+
+/* Writes up to `capacity` of a tracking adaptor's outstanding allocations, by address, and how many there are in all
+ * to `count`. Never blocks. */
+cukeep_status cukeep_allocator_list_outstanding(cukeep_allocator allocator,
+                                                cukeep_allocation *list,
+                                                size_t capacity,
+                                                size_t *count);
+
+/* The same for people, with streams and any backtraces. As snprintf does, it writes at most `capacity` bytes with the
+ * terminator, and the whole text's length to `length`. Blocks only behind the dynamic loader. */
+cukeep_status cukeep_allocator_describe_outstanding(cukeep_allocator allocator,
+                                                    char *text,
+                                                    size_t capacity,
+                                                    size_t *length);
+
+/* Blocks while a logging adaptor writes its buffered rows. VENDOR, with errno as the code, if any write has failed. */
+cukeep_status cukeep_allocator_flush_log(cukeep_allocator allocator);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* CUKEEP_H */

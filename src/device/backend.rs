@@ -1,0 +1,94 @@
+//! What a device must provide. Every method may reach the driver, so none is called under a lock.
+
+use std::any::Any;
+
+use crate::error::Result;
+use crate::registry::runtime::Callback;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct StreamOptions {
+    pub non_blocking: bool,
+    pub priority: i32,
+}
+
+/// Where memory lies. On the host device all three are ordinary memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    Plain,
+    Pinned,
+    Managed,
+}
+
+pub trait Backend: Any + Send + Sync {
+    /// Fails if the device was reset.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs foreign code with the device current.
+    fn run(&self, work: &mut dyn FnMut()) -> Result<()> {
+        work();
+        Ok(())
+    }
+
+    /// Whether any of these streams, or one that the default stream can see, is capturing.
+    fn any_capturing(&self, _streams: &[usize]) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn default_stream(&self) -> Box<dyn RawStream>;
+    fn create_stream(&self, options: StreamOptions) -> Result<Box<dyn RawStream>>;
+    fn wrap_stream(&self, native: usize) -> Result<Box<dyn RawStream>>;
+    fn create_event(&self, timing: bool) -> Result<Box<dyn RawEvent>>;
+
+    fn total_memory(&self) -> Result<usize>;
+    /// At least 256-byte aligned.
+    fn allocate(&self, memory: Memory, size: usize) -> Result<usize>;
+    /// # Safety
+    /// The arguments are those of one `allocate`, and nothing uses the memory any more.
+    unsafe fn free(&self, memory: Memory, address: usize, size: usize) -> Result<()>;
+}
+
+pub trait RawStream: Send + Sync {
+    fn native(&self) -> usize;
+    fn destroy(&self) -> Result<()>;
+
+    fn is_capturing(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn is_idle(&self) -> Result<bool>;
+    fn synchronize(&self) -> Result<()>;
+    fn enqueue(&self, callback: Callback) -> Result<()>;
+
+    /// # Safety
+    /// Both ranges stay valid until the stream has passed the copy.
+    unsafe fn copy(&self, destination: usize, source: usize, size: usize) -> Result<()>;
+    /// # Safety
+    /// The range stays valid until the stream has passed the fill.
+    unsafe fn fill(&self, destination: usize, value: u8, size: usize) -> Result<()>;
+
+    /// Moves managed memory to the stream's device.
+    fn prefetch(&self, _address: usize, _size: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn record(&self, event: &dyn RawEvent) -> Result<()>;
+    fn wait(&self, event: &dyn RawEvent) -> Result<()>;
+}
+
+/// An event that was never recorded is done.
+pub trait RawEvent: Any + Send + Sync {
+    fn native(&self) -> usize;
+    fn destroy(&self) -> Result<()>;
+    fn is_done(&self) -> Result<bool>;
+    fn synchronize(&self) -> Result<()>;
+    /// `None` until both events have been recorded and are done.
+    fn milliseconds_since(&self, start: &dyn RawEvent) -> Result<Option<f32>>;
+}
+
+/// An event as its own backend knows it.
+pub fn own_event<T: RawEvent>(event: &dyn RawEvent) -> Result<&T> {
+    let mixed = || crate::error::error!(InvalidArgument, "the host's streams and events do not mix with CUDA's");
+    (event as &dyn Any).downcast_ref().ok_or_else(mixed)
+}

@@ -1,0 +1,93 @@
+//! The backend trait on a CUDA context.
+
+use std::ffi::{c_uint, c_void};
+use std::ptr;
+
+use cudarc::driver::sys::{CUevent_flags, CUmemAttach_flags, CUstream, CUstream_flags};
+
+use super::context::Context;
+use super::driver::call;
+use super::stream::{self, Event, Stream};
+use super::{NULL_STREAM, PER_THREAD_STREAM};
+use crate::device::backend::{Backend, Memory, RawEvent, RawStream, StreamOptions};
+use crate::error::{Result, refuse};
+use crate::registry::Thread;
+
+impl Backend for Context {
+    fn check(&self) -> Result<()> {
+        self.enter(Thread::current()).map(drop)
+    }
+
+    fn run(&self, work: &mut dyn FnMut()) -> Result<()> {
+        self.with_foreign(|| {
+            work();
+            Ok(())
+        })
+    }
+
+    fn any_capturing(&self, streams: &[usize]) -> Result<bool> {
+        self.query(|driver| {
+            for &native in [NULL_STREAM].iter().chain(streams) {
+                if stream::is_capturing(driver, native)? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })
+    }
+
+    fn default_stream(&self) -> Box<dyn RawStream> {
+        Box::new(Stream { context: self.clone(), native: NULL_STREAM })
+    }
+
+    fn create_stream(&self, options: StreamOptions) -> Result<Box<dyn RawStream>> {
+        let flags = if options.non_blocking { CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint } else { 0 };
+        let mut native = ptr::null_mut();
+        self.with(|driver| call!(driver, cuStreamCreateWithPriority(&raw mut native, flags, options.priority)))?;
+        Ok(Box::new(Stream { context: self.clone(), native: native as usize }))
+    }
+
+    fn wrap_stream(&self, native: usize) -> Result<Box<dyn RawStream>> {
+        let mut owner = self.handle();
+        if native != PER_THREAD_STREAM {
+            self.with(|driver| call!(driver, cuStreamGetCtx(native as CUstream, &raw mut owner)))?;
+        }
+        if owner != self.handle() {
+            refuse!(InvalidArgument, "the stream {native:#x} was not created in this device's primary context");
+        }
+        Ok(Box::new(Stream { context: self.clone(), native }))
+    }
+
+    fn create_event(&self, timing: bool) -> Result<Box<dyn RawEvent>> {
+        let flags = if timing { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint };
+        let mut native = ptr::null_mut();
+        self.with(|driver| call!(driver, cuEventCreate(&raw mut native, flags)))?;
+        Ok(Box::new(Event { context: self.clone(), native: native as usize }))
+    }
+
+    fn total_memory(&self) -> Result<usize> {
+        let mut bytes = 0;
+        self.query(|driver| call!(driver, cuDeviceTotalMem(&raw mut bytes, self.device())))?;
+        Ok(bytes)
+    }
+
+    fn allocate(&self, memory: Memory, size: usize) -> Result<usize> {
+        const GLOBAL: c_uint = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as c_uint;
+        const PORTABLE: c_uint = cudarc::driver::sys::CU_MEMHOSTALLOC_PORTABLE;
+        let mut address = 0;
+        self.with(|driver| match memory {
+            Memory::Plain => call!(driver, cuMemAlloc(&raw mut address, size)),
+            Memory::Managed => call!(driver, cuMemAllocManaged(&raw mut address, size, GLOBAL)),
+            Memory::Pinned => call!(driver, cuMemHostAlloc((&raw mut address).cast(), size, PORTABLE)),
+        })?;
+        Ok(address as usize)
+    }
+
+    unsafe fn free(&self, memory: Memory, address: usize, _: usize) -> Result<()> {
+        self.with(|driver| match memory {
+            Memory::Plain | Memory::Managed => call!(driver, cuMemFree(address as u64)),
+            Memory::Pinned => call!(driver, cuMemFreeHost(address as *mut c_void)),
+        })
+        .map(drop)
+    }
+}

@@ -1,0 +1,152 @@
+//! A device's primary context: the one way to the driver, and the place where a reset is noticed.
+
+use std::ffi::c_uint;
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::{CUcontext, CUdevice, CUstreamCaptureMode};
+
+use super::driver::{self, Driver, call};
+use crate::error::Result;
+use crate::gate::{Gate, Phase};
+use crate::os::{self, sync::Finally};
+use crate::registry::{Pass, Ref, Thread, Weak, takedown};
+
+struct Inner {
+    driver: &'static Driver,
+    device: CUdevice,
+    handle: usize,
+    /// A reset keeps the context's address but not this.
+    id: u64,
+    gate: Arc<Gate>,
+    runtime: OnceLock<Weak>,
+}
+
+#[derive(Clone)]
+pub struct Context(Arc<Inner>);
+
+impl Context {
+    /// The retain is never undone. The last release would destroy the context under every library that uses it
+    /// without a retain of its own.
+    pub fn retain(thread: &Thread, ordinal: i32, gate: Arc<Gate>) -> Result<Self> {
+        let _pass = thread.enter(None)?;
+        let driver = driver::check_ordinal(thread, ordinal)?;
+        let (mut device, mut handle, mut id) = (0, ptr::null_mut(), 0);
+        call!(driver, cuDeviceGet(&raw mut device, ordinal))?;
+        call!(driver, cuDevicePrimaryCtxRetain(&raw mut handle, device))?;
+        // The first contexts register teardown of their own, whatever the user has spent of the budget.
+        static FIRST_USES: parking_lot::Mutex<Vec<i32>> = parking_lot::Mutex::new(Vec::new());
+        let mut used = FIRST_USES.lock();
+        let is_first = !used.contains(&ordinal);
+        used.extend(is_first.then_some(ordinal));
+        drop(used);
+        if is_first {
+            os::exit::rearm();
+        }
+        call!(driver, cuCtxGetId(handle, &raw mut id))?;
+        Ok(Self(Arc::new(Inner { driver, device, handle: handle as usize, id, gate, runtime: OnceLock::new() })))
+    }
+
+    /// Names the runtime that a reset takes down.
+    pub fn belong_to(&self, runtime: &Ref) {
+        self.0.runtime.get_or_init(|| runtime.downgrade());
+    }
+
+    pub(super) fn device(&self) -> CUdevice {
+        self.0.device
+    }
+
+    pub(super) fn handle(&self) -> CUcontext {
+        self.0.handle as CUcontext
+    }
+
+    /// Passes the gates and makes sure that this is still the context that was retained.
+    #[inline]
+    pub(super) fn enter<'a>(&'a self, thread: &'a Thread) -> Result<Pass<'a>> {
+        let Inner { driver, device, id, gate, .. } = &*self.0;
+        let pass = thread.enter(Some(gate))?;
+        driver::check_thread(thread)?;
+        let (mut flags, mut active, mut current_id) = (0, 0, 0);
+        // Asking an inactive context anything is undefined, and retaining it would bring it back.
+        call!(driver, cuDevicePrimaryCtxGetState(*device, &raw mut flags, &raw mut active))?;
+        if active != 0 {
+            call!(driver, cuCtxGetId(self.handle(), &raw mut current_id))?;
+            if current_id == *id {
+                return Ok(pass);
+            }
+        }
+        self.take_down(thread);
+        thread.enter(Some(gate))
+    }
+
+    #[cold]
+    fn take_down(&self, thread: &Thread) {
+        self.0.gate.close(Phase::Reset);
+        if let Some(runtime) = self.0.runtime.get().and_then(|runtime| runtime.upgrade()) {
+            takedown::take(thread, Some(&runtime), Phase::Reset);
+        }
+    }
+
+    fn current(&self) -> Result<CUcontext> {
+        let mut current = ptr::null_mut();
+        call!(self.0.driver, cuCtxGetCurrent(&raw mut current))?;
+        Ok(current)
+    }
+
+    /// Runs driver calls that are safe during any capture, with this context current.
+    #[inline]
+    pub(super) fn query<T>(&self, work: impl FnOnce(&Driver) -> Result<T>) -> Result<T> {
+        let driver = self.0.driver;
+        let _pass = self.enter(Thread::current())?;
+        if self.current()? == self.handle() {
+            return work(driver);
+        }
+        call!(driver, cuCtxPushCurrent(self.handle()))?;
+        let _restore = Finally(|| self.pop());
+        work(driver)
+    }
+
+    fn pop(&self) {
+        let mut popped = ptr::null_mut();
+        let _ = call!(self.0.driver, cuCtxPopCurrent(&raw mut popped));
+    }
+
+    /// Runs driver calls with this context current. A capture in global mode forbids many calls on every thread, even
+    /// those that have nothing to do with it, unless the thread is in relaxed mode.
+    pub(super) fn with<T>(&self, work: impl FnOnce(&Driver) -> Result<T>) -> Result<T> {
+        self.query(|driver| relaxed(driver, || work(driver)))
+    }
+
+    /// Like `with`, for code that may change the current context, or clear it, and leave it so.
+    pub fn with_foreign<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (driver, thread) = (self.0.driver, Thread::current());
+        let _pass = self.enter(thread)?;
+        let before = self.current()?;
+        call!(driver, cuCtxPushCurrent(self.handle()))?;
+        let _restore = Finally(|| {
+            if thread.is_inherited() {
+                return;
+            }
+            // Clearing the current context pops it. Then this pop takes the caller's, which is put back.
+            if self.current().is_ok_and(|current| !current.is_null()) {
+                self.pop();
+            }
+            if !before.is_null() && self.current().is_ok_and(|current| current != before) {
+                let _ = call!(driver, cuCtxPushCurrent(before));
+            }
+        });
+        relaxed(driver, work)
+    }
+}
+
+fn relaxed<T>(driver: &Driver, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let process = os::fork::depth();
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_uint;
+    call!(driver, cuThreadExchangeStreamCaptureMode(&raw mut mode))?;
+    let _restore = Finally(|| {
+        if os::fork::depth() == process {
+            let _ = call!(driver, cuThreadExchangeStreamCaptureMode(&raw mut mode));
+        }
+    });
+    work()
+}

@@ -1,0 +1,278 @@
+//! The vendor libraries, a row each.
+
+use std::ffi::{CStr, OsString, c_char, c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::error::{Error, Result, Status, error, refuse};
+use crate::os::fork::PerProcess;
+use crate::os::sync::Lock;
+use crate::os::{self, loader};
+use crate::registry::counters::note_vendor_error;
+
+/// How a library's handle is made and passed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    Pointer,
+    /// cuRAND's create also takes the generator's type.
+    Generator,
+    /// A cuFFT plan is an `int`, and its work area has no size.
+    Plan,
+}
+
+struct Row {
+    name: &'static str,
+    /// CUDA 13's first.
+    sonames: &'static [&'static str],
+    wheel: &'static str,
+    shape: Shape,
+    /// The status for "could not allocate".
+    out_of_memory: c_int,
+    create: &'static CStr,
+    destroy: &'static CStr,
+    set_stream: Option<&'static CStr>,
+    set_workspace: Option<&'static CStr>,
+    set_memory_handler: Option<&'static CStr>,
+}
+
+macro_rules! row {
+    ($name:literal, $sonames:expr, $wheel:literal, $shape:ident, $oom:literal, $create:literal, $destroy:literal
+     $(, $setter:ident: $symbol:literal)*) => {
+        Row {
+            $($setter: Some($symbol),)*
+            ..Row {
+                name: $name, sonames: &$sonames, wheel: $wheel, shape: Shape::$shape, out_of_memory: $oom,
+                create: $create, destroy: $destroy, set_stream: None, set_workspace: None, set_memory_handler: None,
+            }
+        }
+    };
+}
+
+#[rustfmt::skip]
+static ROWS: [Row; 10] = [
+    row!("cublas", ["libcublas.so.13", "libcublas.so.12"], "nvidia-cublas", Pointer, 3,
+         c"cublasCreate_v2", c"cublasDestroy_v2", set_stream: c"cublasSetStream_v2",
+         set_workspace: c"cublasSetWorkspace_v2"),
+    row!("cublaslt", ["libcublasLt.so.13", "libcublasLt.so.12"], "nvidia-cublas", Pointer, 3,
+         c"cublasLtCreate", c"cublasLtDestroy"),
+    row!("cusolver", ["libcusolver.so.12", "libcusolver.so.11"], "nvidia-cusolver", Pointer, 2,
+         c"cusolverDnCreate", c"cusolverDnDestroy", set_stream: c"cusolverDnSetStream"),
+    row!("cusparse", ["libcusparse.so.12"], "nvidia-cusparse", Pointer, 2,
+         c"cusparseCreate", c"cusparseDestroy", set_stream: c"cusparseSetStream"),
+    row!("curand", ["libcurand.so.10"], "nvidia-curand", Generator, 102,
+         c"curandCreateGenerator", c"curandDestroyGenerator", set_stream: c"curandSetStream"),
+    row!("cufft", ["libcufft.so.12", "libcufft.so.11"], "nvidia-cufft", Plan, 2,
+         c"cufftCreate", c"cufftDestroy", set_stream: c"cufftSetStream", set_workspace: c"cufftSetWorkArea"),
+    row!("cudnn", ["libcudnn.so.9"], "nvidia-cudnn-cu13", Pointer, 4004,
+         c"cudnnCreate", c"cudnnDestroy", set_stream: c"cudnnSetStream"),
+    row!("cutensor", ["libcutensor.so.2"], "cutensor-cu13", Pointer, 3,
+         c"cutensorCreate", c"cutensorDestroy"),
+    row!("custatevec", ["libcustatevec.so.1"], "custatevec-cu13", Pointer, 2,
+         c"custatevecCreate", c"custatevecDestroy", set_stream: c"custatevecSetStream",
+         set_workspace: c"custatevecSetWorkspace", set_memory_handler: c"custatevecSetDeviceMemHandler"),
+    row!("cutensornet", ["libcutensornet.so.2"], "cutensornet-cu13", Pointer, 3,
+         c"cutensornetCreate", c"cutensornetDestroy", set_memory_handler: c"cutensornetSetDeviceMemHandler"),
+];
+
+const CURAND_RNG_PSEUDO_DEFAULT: c_int = 100;
+
+static LOADED: [OnceLock<Library>; ROWS.len()] = [const { OnceLock::new() }; ROWS.len()];
+static PATHS: PerProcess<Lock<[Option<OsString>; ROWS.len()]>> = PerProcess::new(Lock::default);
+
+/// cuQuantum's memory handler.
+#[repr(C)]
+pub struct MemoryHandler {
+    pub context: *mut c_void,
+    pub allocate: unsafe extern "C" fn(*mut c_void, *mut *mut c_void, usize, *mut c_void) -> c_int,
+    pub free: unsafe extern "C" fn(*mut c_void, *mut c_void, usize, *mut c_void) -> c_int,
+    pub name: [c_char; 64],
+}
+
+/// A library that cukeep knows, loaded or not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Known(usize);
+
+impl Known {
+    pub fn named(name: &str) -> Result<Self> {
+        ROWS.iter().position(|row| row.name.eq_ignore_ascii_case(name)).map(Self).ok_or_else(|| {
+            let known = ROWS.each_ref().map(|row| row.name).join(", ");
+            error!(InvalidArgument, "{name:.80?} is not a library that cukeep knows; they are {known}")
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        ROWS[self.0].name
+    }
+
+    /// Whether a used handle is as good as a new one. A generator has its sequence, and a plan can be made only once.
+    pub fn is_reusable(self) -> bool {
+        ROWS[self.0].shape == Shape::Pointer
+    }
+
+    pub fn set_path(self, path: Option<OsString>) -> Result<()> {
+        if let Some(loaded) = LOADED[self.0].get().filter(|loaded| Some(&loaded.file) != path.as_ref()) {
+            refuse!(
+                Busy,
+                "{} is already loaded from {:?}; set its path before its first use",
+                self.name(),
+                loaded.file
+            );
+        }
+        PATHS.get().lock()[self.0] = path;
+        Ok(())
+    }
+
+    /// The caller is inside the process's gate.
+    pub fn load(self) -> Result<&'static Library> {
+        if let Some(library) = LOADED[self.0].get() {
+            return Ok(library);
+        }
+        let row = &ROWS[self.0];
+        let (file, module) = self.open()?;
+        let find = |symbol: &'static CStr| {
+            let lacking = || error!(Unavailable, "{file:?} has no {symbol:?}; is it the {} library?", row.name);
+            module.address(symbol).map(|address| Function { symbol, address }).ok_or_else(lacking)
+        };
+        let optional = |symbol: Option<&'static CStr>| symbol.and_then(|symbol| find(symbol).ok());
+        let library = Library {
+            known: self,
+            create: find(row.create)?,
+            destroy: find(row.destroy)?,
+            set_stream: optional(row.set_stream),
+            set_workspace: optional(row.set_workspace),
+            set_memory_handler: optional(row.set_memory_handler),
+            used: AtomicBool::new(false),
+            file,
+        };
+        module.keep();
+        os::exit::rearm();
+        Ok(LOADED[self.0].get_or_init(|| library))
+    }
+
+    /// A path that the user named, else a copy that the process has already, else the first that the loader finds.
+    fn open(self) -> Result<(OsString, loader::Library)> {
+        let Row { name, sonames, wheel, .. } = &ROWS[self.0];
+        let variable = format!("CUKEEP_{}_PATH", name.to_ascii_uppercase());
+        let named = PATHS.get().lock()[self.0].clone();
+        if let Some(path) = named.or_else(|| std::env::var_os(&variable).filter(|path| !path.is_empty())) {
+            let unusable = |cause| error!(Unavailable, "the path given for {name} could not be loaded: {cause}");
+            return loader::Library::load(&path).map(|module| (path, module)).map_err(unusable);
+        }
+        let loaded = sonames.iter().find_map(|soname| Some((soname.into(), loader::Library::loaded(soname.as_ref())?)));
+        if let Some(found) = loaded {
+            return Ok(found);
+        }
+        let mut causes = Vec::new();
+        for soname in *sonames {
+            match loader::Library::load(soname.as_ref()) {
+                Ok(module) => return Ok((soname.into(), module)),
+                Err(cause) => causes.push(cause),
+            }
+        }
+        refuse!(
+            Unavailable,
+            "{} was not found; install {wheel} and add its folder to LD_LIBRARY_PATH, or set {variable} ({})",
+            sonames.join(" or "),
+            causes.join("; ")
+        )
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Function {
+    symbol: &'static CStr,
+    address: usize,
+}
+
+/// Calls a library's function with the signature that the arguments' types spell.
+macro_rules! invoke {
+    ($function:expr, $($argument:expr => $type:ty),*) => {
+        // SAFETY: the row's shape gives the signature in the library's header, and the caller passes a live handle.
+        unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> c_int>($function.address)($($argument),*) }
+    };
+}
+
+/// A loaded library. Its functions are called inside `Context::with_foreign`, with handles that are alive.
+pub struct Library {
+    pub known: Known,
+    file: OsString,
+    create: Function,
+    destroy: Function,
+    set_stream: Option<Function>,
+    set_workspace: Option<Function>,
+    set_memory_handler: Option<Function>,
+    used: AtomicBool,
+}
+
+impl Library {
+    fn row(&self) -> &'static Row {
+        &ROWS[self.known.0]
+    }
+
+    fn check(&self, function: Function, code: c_int) -> Result<()> {
+        if code == 0 {
+            return Ok(());
+        }
+        let status = if code == self.row().out_of_memory { Status::OutOfMemory } else { Status::Vendor };
+        let words =
+            format_args!("{} of {} failed with status {code}", function.symbol.to_string_lossy(), self.file.display());
+        let error = Error::format(status, words).with_code(code);
+        Err(if status == Status::Vendor { note_vendor_error(error) } else { error })
+    }
+
+    fn require(&self, function: Option<Function>, what: &str) -> Result<Function> {
+        function.ok_or_else(|| error!(InvalidArgument, "a handle of {} cannot be given {what}", self.known.name()))
+    }
+
+    pub fn create(&self) -> Result<usize> {
+        let (mut handle, mut plan) = (0, 0);
+        let code = match self.row().shape {
+            Shape::Pointer => invoke!(self.create, &raw mut handle => *mut usize),
+            Shape::Generator => invoke!(self.create, &raw mut handle => *mut usize, CURAND_RNG_PSEUDO_DEFAULT => c_int),
+            Shape::Plan => invoke!(self.create, &raw mut plan => *mut c_int),
+        };
+        // A library starts its runtime, which registers its teardown, in its first create.
+        if code == 0 && !self.used.swap(true, Relaxed) {
+            os::exit::rearm();
+        }
+        self.check(self.create, code)?;
+        Ok(handle | plan as u32 as usize)
+    }
+
+    pub fn destroy(&self, handle: usize) -> Result<()> {
+        let code = match self.row().shape {
+            Shape::Plan => invoke!(self.destroy, handle as c_int => c_int),
+            _ => invoke!(self.destroy, handle => usize),
+        };
+        self.check(self.destroy, code)
+    }
+
+    /// False for a library that takes its stream with each call.
+    pub fn has_stream(&self) -> bool {
+        self.set_stream.is_some()
+    }
+
+    pub fn set_stream(&self, handle: usize, stream: usize) -> Result<()> {
+        let function = self.require(self.set_stream, "a stream: the library takes one with each call")?;
+        let code = match self.row().shape {
+            Shape::Plan => invoke!(function, handle as c_int => c_int, stream => usize),
+            _ => invoke!(function, handle => usize, stream => usize),
+        };
+        self.check(function, code)
+    }
+
+    pub fn set_workspace(&self, handle: usize, address: usize, size: usize) -> Result<()> {
+        let function = self.require(self.set_workspace, "a workspace; cublas, cufft and custatevec can")?;
+        let code = match self.row().shape {
+            Shape::Plan => invoke!(function, handle as c_int => c_int, address => usize),
+            _ => invoke!(function, handle => usize, address => usize, size => usize),
+        };
+        self.check(function, code)
+    }
+
+    /// The library copies the struct. Doing this twice to one handle is undefined.
+    pub fn set_memory_handler(&self, handle: usize, handler: &MemoryHandler) -> Result<()> {
+        let function = self.require(self.set_memory_handler, "an allocator; custatevec and cutensornet can")?;
+        self.check(function, invoke!(function, handle => usize, handler => *const MemoryHandler))
+    }
+}

@@ -1,0 +1,257 @@
+//! A host stream: a queue of work that one worker at a time runs in order.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::event::Event;
+use super::workers;
+use crate::device::backend::{RawEvent, RawStream, own_event};
+use crate::error::{Error, Result, error, refuse};
+use crate::gate;
+use crate::os::fork::PerProcess;
+use crate::os::hash::IntMap;
+use crate::os::sync::Lock;
+use crate::os::wait::{self, Patience};
+use crate::registry::runtime::Callback;
+use crate::registry::{StreamCallback, Thread};
+
+/// The streams that can be borrowed. A name is the stream's native value: a number that is never reused.
+static NAMED: PerProcess<Lock<IntMap<usize, Stream>>> = PerProcess::new(Lock::default);
+static NEXT_NAME: AtomicUsize = AtomicUsize::new(1 << 16);
+
+/// How often a thread that waits looks whether exit has begun.
+const LOOK_UP: Duration = Duration::from_millis(20);
+
+enum Work {
+    Call(Callback),
+    Copy { destination: usize, source: usize, size: usize },
+    Fill { destination: usize, value: u8, size: usize },
+    Stamp(Arc<OnceLock<Instant>>),
+    Await(Position),
+}
+
+#[derive(Default)]
+struct Progress {
+    queue: VecDeque<Work>,
+    submitted: u64,
+    completed: u64,
+    /// Whether the stream is with the workers, or parked behind another stream.
+    active: bool,
+    /// Streams that go on once this one has completed so much. They take no thread meanwhile.
+    parked: Vec<(u64, Stream)>,
+    sleepers: usize,
+}
+
+#[derive(Default)]
+struct Shared {
+    name: usize,
+    progress: Lock<Progress>,
+    advanced: Condvar,
+}
+
+#[derive(Clone)]
+pub struct Stream(Arc<Shared>);
+
+/// The place after a stream's first `count` pieces of work.
+#[derive(Clone)]
+pub struct Position {
+    stream: Stream,
+    count: u64,
+}
+
+impl Stream {
+    pub fn unnamed() -> Self {
+        Self(Arc::default())
+    }
+
+    pub fn named() -> Self {
+        let stream = Self(Arc::new(Shared { name: NEXT_NAME.fetch_add(16, Relaxed), ..Shared::default() }));
+        NAMED.get().lock().insert(stream.0.name, stream.clone());
+        stream
+    }
+
+    pub fn by_name(name: usize) -> Result<Self> {
+        let stream = NAMED.get().lock().get(&name).cloned();
+        stream.ok_or_else(|| error!(InvalidArgument, "{name:#x} is not the native value of a live host stream"))
+    }
+
+    fn end(&self) -> Position {
+        Position { stream: self.clone(), count: self.0.progress.lock().submitted }
+    }
+
+    fn submit(&self, work: Work) -> Result<()> {
+        let _worker = workers::reserve()?;
+        let mut progress = self.0.progress.lock();
+        if progress.queue.try_reserve(1).is_err() {
+            refuse!(OutOfMemory, "there is no host memory left to queue work on the stream");
+        }
+        progress.queue.push_back(work);
+        progress.submitted += 1;
+        let was_active = std::mem::replace(&mut progress.active, true);
+        drop(progress);
+        if !was_active {
+            workers::schedule(self.clone());
+        }
+        Ok(())
+    }
+
+    /// Runs the stream on this worker until it is empty or must wait for another.
+    pub fn work(&self) {
+        let thread = Thread::current();
+        let carry_on_elsewhere = || {
+            workers::resign();
+            self.complete_one();
+            workers::schedule(self.clone());
+        };
+        thread.with_rescue(&carry_on_elsewhere, || {
+            while let Some(work) = self.next() {
+                if !self.run(thread, work) || thread.is_inherited() {
+                    return;
+                }
+                self.complete_one();
+            }
+        });
+    }
+
+    fn next(&self) -> Option<Work> {
+        let mut progress = self.0.progress.lock();
+        // Exit drops what has not started.
+        progress.active = !progress.queue.is_empty() && !gate::is_exiting();
+        if progress.active { progress.queue.pop_front() } else { None }
+    }
+
+    /// False if the stream is now parked.
+    fn run(&self, thread: &Thread, work: Work) -> bool {
+        match work {
+            Work::Call(callback) => callback.run_on_stream(StreamCallback::Host { native: self.0.name }),
+            // Inside the gate, so that exit does not free the memory under them.
+            Work::Copy { destination, source, size } => {
+                if let Ok(_pass) = thread.enter(None) {
+                    // SAFETY: promised by the caller of `copy`.
+                    unsafe { std::ptr::copy(source as *const u8, destination as *mut u8, size) };
+                }
+            }
+            Work::Fill { destination, value, size } => {
+                if let Ok(_pass) = thread.enter(None) {
+                    // SAFETY: promised by the caller of `fill`.
+                    unsafe { std::ptr::write_bytes(destination as *mut u8, value, size) };
+                }
+            }
+            Work::Stamp(time) => _ = time.set(Instant::now()),
+            Work::Await(Position { stream, count }) => {
+                let mut other = stream.0.progress.lock();
+                if other.completed < count {
+                    other.parked.push((count, self.clone()));
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    fn complete_one(&self) {
+        // A loop, not recursion: a released stream's wait is itself a piece of work that others may be parked behind.
+        let mut released = self.advance();
+        while let Some(stream) = released.pop() {
+            released.extend(stream.advance());
+            workers::schedule(stream);
+        }
+    }
+
+    fn advance(&self) -> Vec<Self> {
+        let mut progress = self.0.progress.lock();
+        progress.completed += 1;
+        if progress.sleepers > 0 {
+            self.0.advanced.notify_all();
+        }
+        let completed = progress.completed;
+        progress.parked.extract_if(.., |(count, _)| *count <= completed).map(|(_, stream)| stream).collect()
+    }
+}
+
+impl Position {
+    pub fn is_reached(&self) -> bool {
+        self.stream.0.progress.lock().completed >= self.count
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        let shared = &self.stream.0;
+        let inside = Thread::current().stream_callback.get();
+        // The stream may be waiting for the one whose callback this is.
+        let patience = inside.map(|_| Patience::new());
+        while !self.is_reached() {
+            if gate::is_exiting() {
+                return Err(Error::EXITING);
+            }
+            if inside == Some(StreamCallback::Host { native: shared.name }) {
+                refuse!(Busy, "a stream's callback cannot wait for its own stream");
+            }
+            if patience.as_ref().is_some_and(Patience::has_run_out) {
+                refuse!(Busy, "a stream's callback has waited {:?} for another stream", wait::limit());
+            }
+            let mut progress = shared.progress.lock();
+            progress.sleepers += 1;
+            let pending = |progress: &mut Progress| progress.completed < self.count;
+            let woken = shared.advanced.wait_timeout_while(progress, LOOK_UP, pending);
+            let (mut progress, timeout) = woken.unwrap_or_else(PoisonError::into_inner);
+            progress.sleepers -= 1;
+            drop(progress);
+            if timeout.timed_out() {
+                workers::nudge();
+            }
+        }
+        // A shutdown of the process skips work that it has not started.
+        if gate::process_phase() == gate::Phase::Up { Ok(()) } else { Err(Error::EXITING) }
+    }
+}
+
+impl RawStream for Stream {
+    fn native(&self) -> usize {
+        self.0.name
+    }
+
+    fn destroy(&self) -> Result<()> {
+        NAMED.get().lock().remove(&self.0.name);
+        Ok(())
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        let progress = self.0.progress.lock();
+        Ok(progress.completed == progress.submitted)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.end().wait()
+    }
+
+    fn enqueue(&self, callback: Callback) -> Result<()> {
+        self.submit(Work::Call(callback))
+    }
+
+    unsafe fn copy(&self, destination: usize, source: usize, size: usize) -> Result<()> {
+        self.submit(Work::Copy { destination, source, size })
+    }
+
+    unsafe fn fill(&self, destination: usize, value: u8, size: usize) -> Result<()> {
+        self.submit(Work::Fill { destination, value, size })
+    }
+
+    fn record(&self, event: &dyn RawEvent) -> Result<()> {
+        let event = own_event::<Event>(event)?;
+        let time = event.is_timed().then(Arc::default);
+        if let Some(time) = &time {
+            self.submit(Work::Stamp(Arc::clone(time)))?;
+        }
+        event.set(self.end(), time);
+        Ok(())
+    }
+
+    fn wait(&self, event: &dyn RawEvent) -> Result<()> {
+        match own_event::<Event>(event)?.position() {
+            Some(position) if !position.is_reached() => self.submit(Work::Await(position)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Devices: the host, and CUDA's primary contexts. Each has a runtime, which a reset or a shutdown replaces.
+
+mod backend;
+pub mod cuda;
+mod host;
+mod timeline;
+
+use std::any::Any;
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+
+pub use backend::{Backend, Memory, RawEvent, RawStream, StreamOptions};
+pub use timeline::{Ownership, Point, Timeline};
+
+use crate::error::{Result, Status};
+use crate::gate::Gate;
+use crate::os::fork::PerProcess;
+use crate::os::hash::IntMap;
+use crate::os::sync::Lock;
+use crate::registry::runtime::{Environment, Runtime};
+use crate::registry::{self, Pass, Ref, Thread, Token, Wait};
+
+pub const HOST: i32 = -1;
+
+/// No address space is this large.
+pub const IMPOSSIBLE_SIZE: usize = 1 << 48;
+
+/// Each device's current runtime, by ordinal.
+type Current = IntMap<i32, (Token, Arc<Shared>)>;
+static CURRENT: PerProcess<Lock<Current>> = PerProcess::new(Lock::default);
+
+/// One life of a device, from its first use to a reset or a shutdown.
+pub struct Shared {
+    pub ordinal: i32,
+    pub backend: Arc<dyn Backend>,
+    pub default_stream: Arc<Timeline>,
+    gate: Arc<Gate>,
+    /// The streams on which a capture can be seen, by their timeline's address, with proof that they still exist.
+    watched: Lock<IntMap<usize, (usize, Weak<()>)>>,
+}
+
+/// A device, and a reference to its runtime: the first parent of everything created on it.
+#[derive(Clone)]
+pub struct Device {
+    shared: Arc<Shared>,
+    runtime: Ref,
+}
+
+impl Deref for Device {
+    type Target = Shared;
+
+    #[inline]
+    fn deref(&self) -> &Shared {
+        &self.shared
+    }
+}
+
+impl Device {
+    /// The device as it is now. Creates its context if need be, and notices a reset.
+    pub fn open(thread: &Thread, ordinal: i32) -> Result<Self> {
+        loop {
+            if let Some(device) = Self::in_use(thread, ordinal)? {
+                match device.backend.check() {
+                    Err(error) if matches!(error.status, Status::Reset | Status::RuntimeDown) => {}
+                    checked => return checked.map(|()| device),
+                }
+            }
+            let new = Self::start(thread, ordinal)?;
+            let mut current = CURRENT.get().lock();
+            let is_up = |(_, shared): &(Token, Arc<Shared>)| shared.gate.phase() == crate::gate::Phase::Up;
+            let unused =
+                if current.get(&ordinal).is_some_and(is_up) { Some(new) } else { current.insert(ordinal, new) };
+            drop(current);
+            drop(unused);
+        }
+    }
+
+    /// The device, if it has a runtime that is up as far as we know. Creates no context.
+    pub fn in_use(thread: &Thread, ordinal: i32) -> Result<Option<Self>> {
+        let current = CURRENT.get().lock().get(&ordinal).map(|(token, shared)| (token.id(), shared.clone()));
+        let Some((id, shared)) = current else {
+            return if ordinal == HOST { Ok(None) } else { cuda::check_ordinal(thread, ordinal).map(|_| None) };
+        };
+        Ok(registry::pin(thread, id).ok().map(|runtime| Self { shared, runtime }))
+    }
+
+    fn start(thread: &Thread, ordinal: i32) -> Result<(Token, Arc<Shared>)> {
+        let gate = Arc::<Gate>::default();
+        let (backend, name): (Arc<dyn Backend>, _) = match ordinal {
+            HOST => (Arc::new(host::Host), "host".to_owned()),
+            _ => (Arc::new(cuda::Context::retain(thread, ordinal, gate.clone())?), format!("CUDA device {ordinal}")),
+        };
+        let default_stream = Timeline::new(&backend, backend.default_stream(), Ownership::Default, None);
+        let shared =
+            Arc::new(Shared { ordinal, backend, default_stream, gate: gate.clone(), watched: Lock::default() });
+        let token = Token::new(Runtime::create(thread, name, gate, Some(shared.clone()))?);
+        if let Some(context) = shared.cuda() {
+            context.belong_to(&registry::pin(thread, token.id())?);
+        }
+        Ok((token, shared))
+    }
+
+    #[inline]
+    pub fn runtime(&self) -> &Ref {
+        &self.runtime
+    }
+
+    /// Whether both are the same life of the same device.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
+    /// Refuses an argument of another device. Of two lives of one device, the older is down and cannot be found.
+    #[inline]
+    pub fn expect(&self, other: &Self, what: &str) -> Result<()> {
+        if !self.is(other) {
+            crate::error::refuse!(InvalidArgument, "{what} belongs to {}, not to {}", other.name(), self.name());
+        }
+        Ok(())
+    }
+
+    pub fn name(&self) -> &str {
+        Runtime::of(&self.runtime).map_or("", |runtime| &runtime.name)
+    }
+}
+
+impl Shared {
+    /// Held from before a native object is created until it is in the table, so that a shutdown cannot miss it.
+    #[inline]
+    pub fn enter<'a>(&'a self, thread: &'a Thread) -> Result<Pass<'a>> {
+        thread.enter(Some(&self.gate))
+    }
+
+    /// For a pass that must outlive a move of the device.
+    pub fn gate(&self) -> Arc<Gate> {
+        self.gate.clone()
+    }
+
+    /// Notices a reset or a fault. A query of any stream reports a fault.
+    pub fn probe(&self) -> Result<()> {
+        self.default_stream.is_idle().map(drop)
+    }
+
+    pub fn cuda(&self) -> Option<&cuda::Context> {
+        (&*self.backend as &dyn Any).downcast_ref()
+    }
+
+    /// The timeline of a stream that somebody else created, or of a default stream's token.
+    pub fn wrap_stream(&self, native: usize, ownership: Ownership) -> Result<Arc<Timeline>> {
+        match native {
+            cuda::NULL_STREAM | cuda::LEGACY_STREAM => Ok(self.default_stream.clone()),
+            cuda::PER_THREAD_STREAM if self.ordinal == HOST => Ok(self.default_stream.clone()),
+            cuda::PER_THREAD_STREAM => {
+                let stream = self.backend.wrap_stream(native)?;
+                Ok(Timeline::new(&self.backend, stream, Ownership::Default, Some(self.default_stream.clone())))
+            }
+            _ => Ok(Timeline::new(&self.backend, self.backend.wrap_stream(native)?, ownership, None)),
+        }
+    }
+
+    pub fn create_stream(&self, options: StreamOptions) -> Result<Arc<Timeline>> {
+        Ok(Timeline::new(&self.backend, self.backend.create_stream(options)?, Ownership::Owned, None))
+    }
+
+    /// Looks for captures on this stream from now on.
+    pub fn watch(&self, stream: &Arc<Timeline>) {
+        if self.ordinal != HOST && stream.ownership != Ownership::Default {
+            self.watched.lock().insert(Arc::as_ptr(stream) as usize, (stream.raw.native(), stream.presence()));
+        }
+    }
+
+    pub fn unwatch(&self, stream: &Arc<Timeline>) {
+        self.watched.lock().remove(&(Arc::as_ptr(stream) as usize));
+    }
+
+    /// A destroy can synchronize the whole device, which breaks a capture on any of its streams.
+    pub fn capture(&self) -> Result<Option<Wait>> {
+        let present = |(native, presence): &(usize, Weak<()>)| Some((*native, presence.upgrade()?));
+        let (streams, _present): (Vec<_>, Vec<_>) = self.watched.lock().values().filter_map(present).unzip();
+        Ok(self.backend.any_capturing(&streams)?.then_some(Wait::Capture))
+    }
+}
+
+impl Environment for Shared {
+    fn device(&self) -> i32 {
+        self.ordinal
+    }
+
+    fn check(&self) -> Result<()> {
+        self.backend.check()
+    }
+
+    fn obstacle(&self) -> Result<Option<Wait>> {
+        self.capture()
+    }
+
+    fn run(&self, work: &mut dyn FnMut()) -> Result<()> {
+        self.backend.run(work)
+    }
+}

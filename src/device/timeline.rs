@@ -1,0 +1,268 @@
+//! A stream's progress: names a point in it, and later says whether that point has been passed.
+//!
+//! Points are numbered by epoch. On a stream that cukeep owns, taking a point reads a counter and calls nothing; an
+//! event is recorded only when somebody asks about the point, or when the stream is about to go. A borrowed stream
+//! may be gone by then, so there the event is recorded at once. A timeline outlives its stream, which is why nothing
+//! is ever keyed by a stream's address.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use super::backend::{Backend, RawEvent, RawStream};
+use crate::error::{Result, refuse};
+use crate::os::sync::Lock;
+use crate::os::wait::Patience;
+use crate::registry::counters::Count;
+use crate::registry::{Thread, Wait};
+
+/// Beyond this many pending events, each new one replaces the one before it.
+const MOST_MARKS: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ownership {
+    Owned,
+    Borrowed,
+    /// A default stream: never destroyed, and never gone.
+    Default,
+}
+
+/// An event of cukeep's own. Dropping it calls the driver, so that never happens under a lock.
+struct Fence(Box<dyn RawEvent>);
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        if self.0.destroy().is_err_and(|error| !error.is_down()) {
+            Thread::current().count(Count::Failed, 1);
+        }
+    }
+}
+
+/// An event that was recorded after every point up to `epoch`.
+#[derive(Clone)]
+struct Mark {
+    epoch: u64,
+    fence: Arc<Fence>,
+}
+
+struct Marks {
+    /// By epoch.
+    pending: VecDeque<Mark>,
+    /// `None` once the stream may be gone. Whoever uses the stream without a reference to it holds a clone.
+    presence: Option<Arc<()>>,
+}
+
+pub struct Timeline {
+    pub raw: Box<dyn RawStream>,
+    pub ownership: Ownership,
+    backend: Arc<dyn Backend>,
+    /// For the per-thread token, which names another stream on each thread: the legacy stream, which follows them all.
+    stand_in: Option<Arc<Timeline>>,
+    /// Set on the legacy stream once it stands in. Being idle itself then says nothing; only an event does.
+    stands_in: AtomicBool,
+    now: AtomicU64,
+    newest_point: AtomicU64,
+    /// Written under `marks`. Release pairs with `passed`: the host then sees what the stream's work wrote.
+    passed: AtomicU64,
+    marks: Lock<Marks>,
+}
+
+/// A point in a stream, kept for later.
+#[derive(Clone)]
+pub struct Point {
+    pub timeline: Arc<Timeline>,
+    pub epoch: u64,
+}
+
+enum Cover {
+    Passed,
+    Capturing,
+    Marked(Mark),
+}
+
+impl Timeline {
+    /// The epoch that every timeline has passed.
+    pub const START: u64 = 0;
+
+    pub(super) fn new(
+        backend: &Arc<dyn Backend>,
+        raw: Box<dyn RawStream>,
+        ownership: Ownership,
+        stand_in: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        if let Some(legacy) = &stand_in {
+            legacy.stands_in.store(true, Relaxed);
+        }
+        Arc::new(Self {
+            raw,
+            ownership,
+            backend: backend.clone(),
+            stand_in,
+            stands_in: AtomicBool::new(false),
+            now: AtomicU64::new(Self::START + 1),
+            newest_point: AtomicU64::new(Self::START),
+            passed: AtomicU64::new(Self::START),
+            marks: Lock::new(Marks { pending: VecDeque::new(), presence: Some(Arc::new(())) }),
+        })
+    }
+
+    /// The timeline on which allocations and releases for this stream are ordered.
+    #[inline]
+    pub fn ordering(self: &Arc<Self>) -> &Arc<Self> {
+        self.stand_in.as_ref().unwrap_or(self)
+    }
+
+    pub(super) fn presence(&self) -> Weak<()> {
+        self.marks.lock().presence.as_ref().map_or_else(Weak::new, Arc::downgrade)
+    }
+
+    /// The epoch of the work submitted so far, or `None` while a capture keeps it from being marked.
+    /// The caller keeps the stream alive.
+    #[inline]
+    pub fn note(&self) -> Result<Option<u64>> {
+        if self.ownership == Ownership::Borrowed {
+            return self.mark();
+        }
+        let epoch = self.now.load(Acquire);
+        if self.newest_point.load(Relaxed) < epoch {
+            self.newest_point.fetch_max(epoch, Relaxed);
+        }
+        Ok(Some(epoch))
+    }
+
+    pub fn point(self: &Arc<Self>) -> Result<Option<Point>> {
+        let timeline = self.ordering();
+        Ok(timeline.note()?.map(|epoch| Point { timeline: timeline.clone(), epoch }))
+    }
+
+    /// Whether the stream has done all its work. Asking a capturing stream would break the capture.
+    pub fn is_idle(&self) -> Result<bool> {
+        Ok(!self.raw.is_capturing()? && self.raw.is_idle()?)
+    }
+
+    /// The newest epoch known to have been passed.
+    #[inline]
+    pub fn passed(&self) -> u64 {
+        self.passed.load(Acquire)
+    }
+
+    /// Ends the current epoch and covers it with an event, unless the stream is idle. The stream is alive.
+    fn mark(&self) -> Result<Option<u64>> {
+        if self.raw.is_capturing()? {
+            return Ok(None);
+        }
+        // Whoever read this epoch had submitted its work before, so the calls below come after that work.
+        let epoch = self.now.fetch_add(1, AcqRel);
+        if !self.stands_in.load(Relaxed) && self.raw.is_idle()? {
+            self.pass(epoch);
+            return Ok(Some(epoch));
+        }
+        let fence = match self.pop_passed()?.and_then(Arc::into_inner) {
+            Some(used) => used,
+            None => Fence(self.backend.create_event(false)?),
+        };
+        self.raw.record(&*fence.0)?;
+        let mut marks = self.marks.lock();
+        let place = marks.pending.partition_point(|mark| mark.epoch < epoch);
+        marks.pending.insert(place, Mark { epoch, fence: Arc::new(fence) });
+        let superseded = (marks.pending.len() > MOST_MARKS).then(|| marks.pending.remove(MOST_MARKS - 1));
+        drop(marks);
+        drop(superseded);
+        Ok(Some(epoch))
+    }
+
+    fn pass(&self, epoch: u64) {
+        let mut marks = self.marks.lock();
+        self.passed.fetch_max(epoch, Release);
+        let count = marks.pending.partition_point(|mark| mark.epoch <= epoch);
+        let passed: Vec<Mark> = marks.pending.drain(..count).collect();
+        drop(marks);
+        drop(passed);
+    }
+
+    /// Takes the oldest event off the list, if the stream has passed it.
+    fn pop_passed(&self) -> Result<Option<Arc<Fence>>> {
+        let Some(oldest) = self.marks.lock().pending.front().cloned() else { return Ok(None) };
+        if !oldest.fence.0.is_done()? {
+            return Ok(None);
+        }
+        self.pass(oldest.epoch);
+        Ok(Some(oldest.fence))
+    }
+
+    /// Brings `passed` up to date with the events that exist.
+    pub fn catch_up(&self) -> Result<()> {
+        while self.pop_passed()?.is_some() {}
+        Ok(())
+    }
+
+    /// Finds or records the earliest event that covers `epoch`.
+    fn cover(&self, epoch: u64) -> Result<Cover> {
+        loop {
+            let marks = self.marks.lock();
+            if self.passed() >= epoch {
+                return Ok(Cover::Passed);
+            }
+            if let Some(mark) = marks.pending.get(marks.pending.partition_point(|mark| mark.epoch < epoch)) {
+                return Ok(Cover::Marked(mark.clone()));
+            }
+            let Some(_present) = marks.presence.clone() else {
+                refuse!(Vendor, "the stream was destroyed after an event could not be recorded on it");
+            };
+            drop(marks);
+            if self.mark()?.is_none() {
+                return Ok(Cover::Capturing);
+            }
+        }
+    }
+
+    /// What keeps `epoch` from having been passed, if anything. Does not wait.
+    #[inline]
+    pub fn obstacle(&self, epoch: u64) -> Result<Option<Wait>> {
+        if self.passed() >= epoch {
+            return Ok(None);
+        }
+        Ok(match self.cover(epoch)? {
+            Cover::Passed => None,
+            Cover::Capturing => Some(Wait::Capture),
+            Cover::Marked(mark) if mark.fence.0.is_done()? => {
+                self.pass(mark.epoch);
+                None
+            }
+            Cover::Marked(_) => Some(Wait::Stream),
+        })
+    }
+
+    /// Makes `follower`'s future work wait for `epoch`. False if a capture on this stream prevents it.
+    pub fn order_before(&self, epoch: u64, follower: &Self) -> Result<bool> {
+        match self.cover(epoch)? {
+            Cover::Passed => Ok(true),
+            Cover::Capturing => Ok(false),
+            Cover::Marked(mark) => follower.raw.wait(&*mark.fence.0).map(|()| true),
+        }
+    }
+
+    /// Covers the points taken so far and stops using the stream, then destroys it if it is ours.
+    pub fn close(&self) -> Result<()> {
+        if self.ownership == Ownership::Default {
+            return Ok(());
+        }
+        let covered = self.cover(self.newest_point.load(Relaxed)).map(drop);
+        let presence = self.marks.lock().presence.take();
+        // Other users are in the middle of one short driver call.
+        if presence.is_some_and(|presence| !Patience::new().until(|| Arc::strong_count(&presence) == 1)) {
+            refuse!(Busy, "another thread is stuck in a driver call on the stream");
+        }
+        // Pairs with the release by which each of them dropped its clone.
+        std::sync::atomic::fence(Acquire);
+        let destroyed = if self.ownership == Ownership::Owned { self.raw.destroy() } else { Ok(()) };
+        covered.and(destroyed)
+    }
+}
+
+impl Point {
+    pub fn obstacle(&self) -> Result<Option<Wait>> {
+        self.timeline.obstacle(self.epoch)
+    }
+}

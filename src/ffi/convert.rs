@@ -1,0 +1,159 @@
+//! Checks and converts what callers pass.
+
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+
+use super::guard;
+use super::status::cukeep_status;
+use crate::error::{Result, error, refuse};
+use crate::registry::{self, Id, Kind, Thread};
+
+/// A place for a result, known not to be null.
+pub struct Out<T>(*mut T);
+
+impl<T> Out<T> {
+    /// # Safety
+    /// `pointer` is null or can be written to.
+    #[inline]
+    pub unsafe fn new(pointer: *mut T) -> Result<Self> {
+        if pointer.is_null() {
+            refuse!(InvalidArgument, "the output pointer is NULL");
+        }
+        Ok(Self(pointer))
+    }
+
+    #[inline]
+    pub fn set(self, value: T) {
+        // SAFETY: promised to `new`.
+        unsafe { self.0.write_unaligned(value) };
+    }
+}
+
+/// A caller's struct that leads with its size, and may be from an older or a newer header.
+pub struct SizedOut<T>(*mut T, usize);
+
+impl<T> SizedOut<T> {
+    /// # Safety
+    /// `pointer` is null, or begins with the number of bytes that can be written to it.
+    pub unsafe fn new(pointer: *mut T) -> Result<Self> {
+        // SAFETY: promised by the caller, and checked not to be null.
+        let size = unsafe { Out::new(pointer)?.0.cast::<usize>().read_unaligned() };
+        if !(2 * size_of::<usize>()..=4096).contains(&size) {
+            refuse!(InvalidArgument, "the struct's size field is {size}; set it to the struct's sizeof");
+        }
+        Ok(Self(pointer, size))
+    }
+
+    /// Writes the fields after the size that both sides know, and zeros over those that only the caller does.
+    pub fn set(self, value: &T) {
+        let (to, header) = (self.0.cast::<u8>(), size_of::<usize>());
+        let shared = self.1.min(size_of::<T>());
+        // SAFETY: promised to `new`.
+        unsafe {
+            to.add(header).copy_from(std::ptr::from_ref(value).cast::<u8>().add(header), shared - header);
+            to.add(shared).write_bytes(0, self.1 - shared);
+        }
+    }
+}
+
+/// `guard::call` for an export with one output.
+///
+/// # Safety
+/// As for `Out::new`.
+#[inline(always)]
+pub unsafe fn produce<T>(function: &str, out: *mut T, work: impl FnOnce(&Thread) -> Result<T>) -> cukeep_status {
+    guard::call(function, |thread| {
+        // SAFETY: promised by the caller.
+        let out = unsafe { Out::new(out) }?;
+        work(thread).map(|value| out.set(value))
+    })
+}
+
+/// `produce` for an export that creates an object. Each id type is a `u64` in a struct.
+///
+/// # Safety
+/// As for `Out::new`.
+#[inline(always)]
+pub unsafe fn create<T: From<Id>>(
+    function: &str,
+    out: *mut T,
+    work: impl FnOnce(&Thread) -> Result<Id>,
+) -> cukeep_status {
+    // SAFETY: promised by the caller.
+    unsafe { produce(function, out, |thread| work(thread).map(T::from)) }
+}
+
+/// `guard::access` for an export with one output.
+///
+/// # Safety
+/// As for `Out::new`.
+#[inline(always)]
+pub unsafe fn get<T>(function: &str, out: *mut T, work: impl FnOnce(&Thread) -> Result<T>) -> cukeep_status {
+    guard::access(function, |thread| {
+        // SAFETY: promised by the caller.
+        let out = unsafe { Out::new(out) }?;
+        work(thread).map(|value| out.set(value))
+    })
+}
+
+/// The accessor for a native pointer.
+///
+/// # Safety
+/// As for `Out::new`.
+#[inline(always)]
+pub unsafe fn native(function: &str, out: *mut *mut c_void, id: impl FnOnce() -> Result<Id>) -> cukeep_status {
+    guard::read(function, || {
+        // SAFETY: promised by the caller.
+        let out = unsafe { Out::new(out) }?;
+        registry::native(id()?).map(|native| out.set(native as *mut c_void))
+    })
+}
+
+#[inline(always)]
+pub fn destroy(function: &str, id: u64, kind: Kind) -> cukeep_status {
+    guard::end(function, |thread| registry::destroy(thread, Id(id).expect(kind)?))
+}
+
+#[inline]
+pub fn flags(flags: u32, known: u32) -> Result<u32> {
+    if flags & !known != 0 {
+        refuse!(InvalidArgument, "the flags {:#x} are unknown to this version of cukeep", flags & !known);
+    }
+    Ok(flags)
+}
+
+pub fn function<F>(function: Option<F>, what: &str) -> Result<F> {
+    function.ok_or_else(|| error!(InvalidArgument, "{what} is NULL"))
+}
+
+/// # Safety
+/// `pointer` is null or a C string that outlives the result.
+pub unsafe fn path<'a>(pointer: *const c_char, what: &str) -> Result<&'a OsStr> {
+    if pointer.is_null() {
+        refuse!(InvalidArgument, "{what} is NULL");
+    }
+    // SAFETY: promised by the caller.
+    Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes()))
+}
+
+/// # Safety
+/// As for `path`.
+pub unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str> {
+    // SAFETY: promised by the caller.
+    unsafe { path(pointer, what) }?.to_str().ok_or_else(|| error!(InvalidArgument, "{what} is not UTF-8"))
+}
+
+/// Joins `parts` into a C string, cut between characters if it does not fit. `to` is not empty.
+pub fn copy_text(to: &mut [c_char], parts: &[&str]) {
+    let mut length = 0;
+    for character in parts.iter().flat_map(|part| part.chars()) {
+        if length + character.len_utf8() >= to.len() {
+            break;
+        }
+        for byte in character.encode_utf8(&mut [0; 4]).bytes() {
+            to[length] = byte as c_char;
+            length += 1;
+        }
+    }
+    to[length] = 0;
+}

@@ -1,0 +1,75 @@
+//! Events.
+
+use std::ffi::c_void;
+
+use super::status::cukeep_status;
+use super::types::{cukeep_event, cukeep_stream};
+use super::{convert, guard};
+use crate::registry::{Id, Kind};
+use crate::resource::event::Event;
+
+/// The event notes the time, for cukeep_event_elapsed.
+pub const CUKEEP_EVENT_TIMING: u32 = 1;
+
+/// Creates an event, which counts as done until it is recorded. The caller owns the id. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_event_create(device: i32, flags: u32, out: *mut cukeep_event) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::create("cukeep_event_create", out, |thread| {
+            Event::create(thread, device, convert::flags(flags, CUKEEP_EVENT_TIMING)? != 0)
+        })
+    }
+}
+
+/// cukeep_destroy for an event. Streams that wait for it still do.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_event_destroy(event: cukeep_event) -> cukeep_status {
+    convert::destroy("cukeep_event_destroy", event.id, Kind::Event)
+}
+
+/// The CUevent, borrowed for as long as an id of the event lives. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_event_native(event: cukeep_event, out: *mut *mut c_void) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe { convert::native("cukeep_event_native", out, || Id(event.id).expect(Kind::Event)) }
+}
+
+/// Makes the event stand for the work given so far to a stream of its device. Never blocks.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_event_record(event: cukeep_event, stream: cukeep_stream) -> cukeep_status {
+    guard::call("cukeep_event_record", |thread| Event::find(thread, Id(event.id))?.record(thread, Id(stream.id)))
+}
+
+/// Blocks until the recorded work is done.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_event_synchronize(event: cukeep_event) -> cukeep_status {
+    guard::call("cukeep_event_synchronize", |thread| Event::find(thread, Id(event.id))?.raw.synchronize())
+}
+
+/// Sets `done` to 1 if the recorded work is done, else to 0. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_event_query(event: cukeep_event, done: *mut i32) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::produce("cukeep_event_query", done, |thread| {
+            Event::find(thread, Id(event.id))?.raw.is_done().map(i32::from)
+        })
+    }
+}
+
+/// The time between two events made with CUKEEP_EVENT_TIMING. BUSY unless both are recorded and done. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_event_elapsed(
+    start: cukeep_event,
+    end: cukeep_event,
+    milliseconds: *mut f32,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::produce("cukeep_event_elapsed", milliseconds, |thread| {
+            let start = Event::find(thread, Id(start.id))?;
+            Event::find(thread, Id(end.id))?.milliseconds_since(&start)
+        })
+    }
+}

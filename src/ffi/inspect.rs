@@ -1,0 +1,190 @@
+//! What allocators can tell. Each call finds the topmost layer of its kind in a stack.
+
+use std::ffi::{c_char, c_void};
+
+use super::convert::{self, SizedOut};
+use super::guard;
+use super::status::cukeep_status;
+use super::types::cukeep_allocator;
+use crate::error::{Result, refuse};
+use crate::memory::allocator::Allocator;
+use crate::memory::kinds::logging::Logging;
+use crate::memory::kinds::pool::{Pool, Usage};
+use crate::memory::kinds::statistics::{Figures, Statistics};
+use crate::memory::kinds::tracking::Tracking;
+use crate::registry::Id;
+
+/// In bytes.
+#[repr(C)]
+pub struct cukeep_pool_usage {
+    /// Set this to sizeof(cukeep_pool_usage).
+    pub size: usize,
+    pub in_use: u64,
+    pub reserved: u64,
+    pub largest_free: u64,
+}
+
+/// In a scope, a current figure is negative if more was freed than allocated.
+#[repr(C)]
+pub struct cukeep_statistics {
+    /// Set this to sizeof(cukeep_statistics).
+    pub size: usize,
+    pub current_bytes: i64,
+    pub peak_bytes: i64,
+    pub total_bytes: i64,
+    pub current_count: i64,
+    pub peak_count: i64,
+    pub total_count: i64,
+}
+
+#[repr(C)]
+pub struct cukeep_allocation {
+    pub pointer: *mut c_void,
+    pub size: usize,
+}
+
+impl From<Figures> for cukeep_statistics {
+    fn from(Figures { bytes, allocations }: Figures) -> Self {
+        Self {
+            size: 0,
+            current_bytes: bytes.current,
+            peak_bytes: bytes.peak,
+            total_bytes: bytes.total,
+            current_count: allocations.current,
+            peak_count: allocations.peak,
+            total_count: allocations.total,
+        }
+    }
+}
+
+/// # Safety
+/// As for `SizedOut::new`.
+unsafe fn fill<T>(
+    function: &str,
+    allocator: cukeep_allocator,
+    out: *mut T,
+    read: impl FnOnce(&Allocator) -> Result<T>,
+) -> cukeep_status {
+    guard::access(function, |thread| {
+        // SAFETY: promised by the caller.
+        let out = unsafe { SizedOut::new(out) }?;
+        read(&*Allocator::find(thread, Id(allocator.id))?).map(|value| out.set(&value))
+    })
+}
+
+fn check_room<T>(place: *mut T, capacity: usize) -> Result<()> {
+    if (place.is_null() && capacity > 0) || capacity > isize::MAX as usize / size_of::<T>() {
+        refuse!(InvalidArgument, "there is no room for {capacity} at {place:p}");
+    }
+    Ok(())
+}
+
+/// The usage of a pool, an arena or a fixed-size allocator. Takes time linear in its free blocks.
+///
+/// This and the calls below it use the topmost layer of the right kind in the allocator's stack, and are
+/// INVALID_ARGUMENT if there is none. What they fill is the caller's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_allocator_get_pool_usage(
+    allocator: cukeep_allocator,
+    out: *mut cukeep_pool_usage,
+) -> cukeep_status {
+    let read = |allocator: &Allocator| {
+        let Usage { in_use, reserved, largest_free } = Pool::of(allocator)?.usage();
+        Ok(cukeep_pool_usage {
+            size: 0,
+            in_use: in_use as u64,
+            reserved: reserved as u64,
+            largest_free: largest_free as u64,
+        })
+    };
+    // SAFETY: the header's rule for pointers.
+    unsafe { fill("cukeep_allocator_get_pool_usage", allocator, out, read) }
+}
+
+/// The figures since the statistics adaptor was created. A free counts when the memory goes back. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_allocator_get_statistics(
+    allocator: cukeep_allocator,
+    out: *mut cukeep_statistics,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        fill("cukeep_allocator_get_statistics", allocator, out, |allocator| {
+            Ok(Statistics::of(allocator)?.overall().into())
+        })
+    }
+}
+
+/// Opens a scope that counts from zero, for all threads. Scopes nest 1024 deep. Never blocks.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_allocator_push_statistics(allocator: cukeep_allocator) -> cukeep_status {
+    guard::access("cukeep_allocator_push_statistics", |thread| {
+        Statistics::of(&*Allocator::find(thread, Id(allocator.id))?)?.push()
+    })
+}
+
+/// Closes the innermost scope and gives its figures, which the scopes around it include. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_allocator_pop_statistics(
+    allocator: cukeep_allocator,
+    out: *mut cukeep_statistics,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        fill("cukeep_allocator_pop_statistics", allocator, out, |allocator| {
+            Ok(Statistics::of(allocator)?.pop()?.into())
+        })
+    }
+}
+
+/// Writes up to `capacity` of a tracking adaptor's outstanding allocations, by address, and how many there are in all
+/// to `count`. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_allocator_list_outstanding(
+    allocator: cukeep_allocator,
+    list: *mut cukeep_allocation,
+    capacity: usize,
+    count: *mut usize,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::get("cukeep_allocator_list_outstanding", count, |thread| {
+            check_room(list, capacity)?;
+            let all = Tracking::of(&*Allocator::find(thread, Id(allocator.id))?)?.outstanding();
+            for (index, each) in all.iter().take(capacity).enumerate() {
+                list.add(index).write(cukeep_allocation { pointer: each.address as *mut c_void, size: each.size });
+            }
+            Ok(all.len())
+        })
+    }
+}
+
+/// The same for people, with streams and any backtraces. As snprintf does, it writes at most `capacity` bytes with the
+/// terminator, and the whole text's length to `length`. Blocks only behind the dynamic loader.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_allocator_describe_outstanding(
+    allocator: cukeep_allocator,
+    text: *mut c_char,
+    capacity: usize,
+    length: *mut usize,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::get("cukeep_allocator_describe_outstanding", length, |thread| {
+            check_room(text, capacity)?;
+            let report = Tracking::of(&*Allocator::find(thread, Id(allocator.id))?)?.report();
+            if capacity > 0 {
+                convert::copy_text(std::slice::from_raw_parts_mut(text, capacity), &[&report]);
+            }
+            Ok(report.len())
+        })
+    }
+}
+
+/// Blocks while a logging adaptor writes its buffered rows. VENDOR, with errno as the code, if any write has failed.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_allocator_flush_log(allocator: cukeep_allocator) -> cukeep_status {
+    guard::access("cukeep_allocator_flush_log", |thread| {
+        Logging::of(&*Allocator::find(thread, Id(allocator.id))?)?.flush()
+    })
+}

@@ -1,0 +1,114 @@
+//! Buffers and raw allocations.
+
+use std::ffi::c_void;
+
+use super::status::cukeep_status;
+use super::types::{cukeep_allocator, cukeep_buffer, cukeep_runtime, cukeep_stream};
+use super::{convert, guard};
+use crate::memory::allocation::{self, Allocation};
+use crate::memory::{pointers, pressure};
+use crate::registry::runtime::{Callback, Scope};
+use crate::registry::{Id, Kind};
+
+/// Allocates memory, 256-byte aligned, for use in the order of `stream`. The caller owns the id, and the buffer keeps
+/// its allocator and stream alive. Size 0 gives NULL data. During a capture on the stream it is INVALID_ARGUMENT.
+/// Blocks only if memory runs out: it then drains the release queue (bounded), calls the out-of-memory hook, trims the
+/// device's pools, drops its cached handles, and tries again after each.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_buffer_create(
+    allocator: cukeep_allocator,
+    size: usize,
+    stream: cukeep_stream,
+    out: *mut cukeep_buffer,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::create("cukeep_buffer_create", out, |thread| {
+            Allocation::create(thread, Id(allocator.id), size, Id(stream.id)).map(|(id, _)| id)
+        })
+    }
+}
+
+/// cukeep_destroy for a buffer. The memory is not reused before the work given to its streams so far is done.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_buffer_destroy(buffer: cukeep_buffer) -> cukeep_status {
+    convert::destroy("cukeep_buffer_destroy", buffer.id, Kind::Buffer)
+}
+
+/// The address, borrowed for as long as an id of the buffer lives. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_buffer_data(buffer: cukeep_buffer, out: *mut *mut c_void) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe { convert::native("cukeep_buffer_data", out, || Id(buffer.id).expect(Kind::Buffer)) }
+}
+
+/// The size that was asked for. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_buffer_size(buffer: cukeep_buffer, out: *mut usize) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe { convert::get("cukeep_buffer_size", out, |thread| Ok(Allocation::find(thread, Id(buffer.id))?.size())) }
+}
+
+/// Declares that a further stream, of any device, uses the buffer. The buffer keeps it alive, and the free waits for it
+/// too. Ordering that use after the allocation is up to the caller. Never blocks.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_buffer_use_on(buffer: cukeep_buffer, stream: cukeep_stream) -> cukeep_status {
+    guard::access("cukeep_buffer_use_on", |thread| {
+        allocation::use_on(thread, &Allocation::find(thread, Id(buffer.id))?, Id(stream.id))
+    })
+}
+
+/// cukeep_buffer_create for a caller who wants only a pointer, and owns it until cukeep_free.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_malloc(
+    allocator: cukeep_allocator,
+    size: usize,
+    stream: cukeep_stream,
+    out: *mut *mut c_void,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::produce("cukeep_malloc", out, |thread| {
+            pointers::malloc(thread, Id(allocator.id), size, Id(stream.id)).map(|address| address as *mut c_void)
+        })
+    }
+}
+
+/// Frees a pointer from cukeep_malloc in the order of `stream`, which must come after the allocation and every
+/// undeclared use, as for cuMemFreeAsync. A null or destroyed stream means the allocation's own. Follows the rules of
+/// cukeep_destroy. NULL is OK; an unknown or freed pointer is INVALID_ARGUMENT, and OK in a forked child. A pointer has
+/// no generation: once its address is reused, a second free cannot be told from the new owner's.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_free(pointer: *mut c_void, stream: cukeep_stream) -> cukeep_status {
+    guard::end("cukeep_free", |thread| pointers::free(thread, pointer as usize, Id(stream.id)))
+}
+
+/// cukeep_free by the rules of cukeep_destroy_later.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_free_later(pointer: *mut c_void, stream: cukeep_stream) -> cukeep_status {
+    guard::end_later(|thread| pointers::free(thread, pointer as usize, Id(stream.id)))
+}
+
+/// cukeep_buffer_use_on for a pointer from cukeep_malloc.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_use_on(pointer: *mut c_void, stream: cukeep_stream) -> cukeep_status {
+    guard::access("cukeep_use_on", |thread| pointers::use_on(thread, pointer as usize, Id(stream.id)))
+}
+
+/// Sets the process's one hook for when memory runs out, such as a garbage collection; NULL removes it. It runs on the
+/// allocating thread with no lock held and may call cukeep, but is not run from inside a destructor or callback, or
+/// once `runtime` is down. It is pinned or refused as a destructor is. `context` stays the caller's. Does not block,
+/// so a hook that has been replaced may still be running.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_set_out_of_memory_hook(
+    runtime: cukeep_runtime,
+    hook: Option<unsafe extern "C-unwind" fn(context: *mut c_void)>,
+    context: *mut c_void,
+) -> cukeep_status {
+    guard::call("cukeep_set_out_of_memory_hook", |thread| {
+        // SAFETY: the header's rule for functions.
+        let accept =
+            |hook| unsafe { Callback::new(thread, &Scope::find(thread, Id(runtime.id))?, hook, context as usize) };
+        hook.map(accept).transpose().map(pressure::set_hook)
+    })
+}

@@ -1,0 +1,32 @@
+//! The C ABI, one file per noun. An export checks, converts, calls and returns. Its doc comment is its entry in
+//! `cukeep.h`, where the modules appear in the order below.
+//!
+//! Every export is `unsafe` for the one reason given at the top of that header: pointers must be valid.
+#![allow(non_camel_case_types, clippy::missing_safety_doc)]
+
+mod convert;
+mod guard;
+
+pub mod types;
+
+pub mod status;
+
+pub mod object;
+
+pub mod runtime;
+
+pub mod device;
+
+pub mod handle;
+
+pub mod stream;
+
+pub mod event;
+
+pub mod memory;
+
+pub mod allocator;
+
+pub mod adaptor;
+
+pub mod inspect;

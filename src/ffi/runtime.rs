@@ -1,0 +1,76 @@
+//! Runtimes.
+
+use std::ffi::c_char;
+use std::sync::Arc;
+
+use super::status::cukeep_status;
+use super::types::cukeep_runtime;
+use super::{convert, guard};
+use crate::error::refuse;
+use crate::lifecycle::shutdown::{Mode, shutdown};
+use crate::registry::runtime::{Runtime, Scope};
+use crate::registry::{Id, Kind, Thread, release};
+
+/// The runtime's objects are never released.
+pub const CUKEEP_SHUTDOWN_ABANDON: u32 = 0;
+/// The runtime's objects are released now, children first.
+pub const CUKEEP_SHUTDOWN_RELEASE: u32 = 1;
+
+/// Names something whose code can go away, such as an interpreter or a plugin. The caller owns the id, and `name` is
+/// copied. There are no flags yet. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_runtime_create(
+    name: *const c_char,
+    flags: u32,
+    out: *mut cukeep_runtime,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::create("cukeep_runtime_create", out, |thread| {
+            convert::flags(flags, 0)?;
+            let name = convert::path(name, "the name")?.to_string_lossy().into_owned();
+            Runtime::create(thread, name, Arc::default(), None)
+        })
+    }
+}
+
+/// cukeep_destroy for a runtime. It does not shut the runtime down.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_runtime_destroy(runtime: cukeep_runtime) -> cukeep_status {
+    convert::destroy("cukeep_runtime_destroy", runtime.id, Kind::Runtime)
+}
+
+/// Refuses new calls into a runtime, waits (bounded) for those in progress, and then releases or abandons its objects
+/// and all that depend on them. Their ids stay the callers' to destroy; any other use is RUNTIME_DOWN.
+///
+/// OK means that no other thread is running the runtime's code through cukeep, or ever will, and its libraries are
+/// unpinned. After a timeout, and for RELEASE under a hold or inside a destructor or callback, it abandons and returns
+/// BUSY. It may be repeated. The null runtime takes every runtime with it and begins exit. Takes time linear in the
+/// most ids that have been live at once.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_runtime_shutdown(runtime: cukeep_runtime, mode: u32) -> cukeep_status {
+    guard::finish("cukeep_runtime_shutdown", |thread| match mode {
+        CUKEEP_SHUTDOWN_ABANDON => shutdown(thread, Id(runtime.id), Mode::Abandon),
+        CUKEEP_SHUTDOWN_RELEASE => shutdown(thread, Id(runtime.id), Mode::Release),
+        _ => refuse!(InvalidArgument, "the mode {mode} is neither CUKEEP_SHUTDOWN_ABANDON nor CUKEEP_SHUTDOWN_RELEASE"),
+    })
+}
+
+/// For a binding that keeps its own pointers. After OK, exit and the runtime's shutdown wait (bounded) until this
+/// thread calls cukeep_runtime_leave, so the runtime can be called in between. After any other status, do not call
+/// it and do not leave. Calls nest. For a device's runtime it notices a reset. Never blocks.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_runtime_enter(runtime: cukeep_runtime) -> cukeep_status {
+    let id = Id(runtime.id);
+    guard::call("cukeep_runtime_enter", |thread| thread.enter_for_user(id, Scope::find_to_enter(thread, id)?))
+}
+
+/// Ends this thread's latest cukeep_runtime_enter with the same id, even if that id has been destroyed since. Works at
+/// exit. Never blocks.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_runtime_leave(runtime: cukeep_runtime) -> cukeep_status {
+    guard::always("cukeep_runtime_leave", || {
+        let thread = Thread::current();
+        release::deferring(thread, || thread.leave_for_user(Id(runtime.id)), || ())
+    })
+}

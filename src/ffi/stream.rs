@@ -1,0 +1,189 @@
+//! Streams.
+
+use std::ffi::c_void;
+
+use super::status::cukeep_status;
+use super::types::{cukeep_event, cukeep_runtime, cukeep_stream};
+use super::{convert, guard};
+use crate::device::{IMPOSSIBLE_SIZE, Ownership, StreamOptions};
+use crate::error::{Result, refuse};
+use crate::registry::runtime::{Callback, Scope};
+use crate::registry::{Id, Kind};
+use crate::resource::event::Event;
+use crate::resource::stream::Stream;
+
+/// The stream does not synchronize with CUDA's legacy default stream. No host stream does.
+pub const CUKEEP_STREAM_NON_BLOCKING: u32 = 1;
+
+fn options(flags: u32, priority: i32) -> Result<StreamOptions> {
+    Ok(StreamOptions { non_blocking: convert::flags(flags, CUKEEP_STREAM_NON_BLOCKING)? != 0, priority })
+}
+
+fn range(pointer: *const c_void, size: usize, what: &str) -> Result<usize> {
+    if size >= IMPOSSIBLE_SIZE {
+        refuse!(OutOfMemory, "{size} bytes is an impossible size");
+    }
+    if pointer.is_null() && size > 0 {
+        refuse!(InvalidArgument, "the {what} is NULL");
+    }
+    Ok(pointer as usize)
+}
+
+/// Creates a stream. The caller owns the id. `priority` is CUDA's: 0 is the default and lower runs sooner; the host
+/// ignores it. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_create(
+    device: i32,
+    flags: u32,
+    priority: i32,
+    out: *mut cukeep_stream,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::create("cukeep_stream_create", out, |thread| {
+            Stream::create(thread, device, options(flags, priority)?, false)
+        })
+    }
+}
+
+/// Like cukeep_stream_create, but takes an idle stream from the device's pool if there is one, and the release returns
+/// it there. The pool keeps 32 streams.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_lease(
+    device: i32,
+    flags: u32,
+    priority: i32,
+    out: *mut cukeep_stream,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::create("cukeep_stream_lease", out, |thread| {
+            Stream::create(thread, device, options(flags, priority)?, true)
+        })
+    }
+}
+
+/// Wraps a stream of the device's primary context, or a default stream's token (NULL, CU_STREAM_LEGACY or
+/// CU_STREAM_PER_THREAD). The caller owns the id. `native` is never destroyed, and must outlive its ids and their
+/// dependants, queued ones too: flush before destroying it. There are no flags yet. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_borrow(
+    device: i32,
+    native: *mut c_void,
+    flags: u32,
+    out: *mut cukeep_stream,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::create("cukeep_stream_borrow", out, |thread| {
+            convert::flags(flags, 0)?;
+            Stream::wrap(thread, device, native as usize, Ownership::Borrowed)
+        })
+    }
+}
+
+/// Like cukeep_stream_borrow, but takes ownership of a CUDA stream, unless it fails.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_adopt(
+    device: i32,
+    native: *mut c_void,
+    flags: u32,
+    out: *mut cukeep_stream,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::create("cukeep_stream_adopt", out, |thread| {
+            convert::flags(flags, 0)?;
+            Stream::wrap(thread, device, native as usize, Ownership::Owned)
+        })
+    }
+}
+
+/// cukeep_destroy for a stream. It does not wait for pending work, which still runs.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_stream_destroy(stream: cukeep_stream) -> cukeep_status {
+    convert::destroy("cukeep_stream_destroy", stream.id, Kind::Stream)
+}
+
+/// The CUstream, borrowed for as long as an id of the stream lives. For the host, a token that can be borrowed.
+/// Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_native(stream: cukeep_stream, out: *mut *mut c_void) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe { convert::native("cukeep_stream_native", out, || Stream::not_null(Id(stream.id))?.expect(Kind::Stream)) }
+}
+
+/// Blocks until the stream has done its work. BUSY during a capture and in the stream's own callback.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_stream_synchronize(stream: cukeep_stream) -> cukeep_status {
+    guard::call("cukeep_stream_synchronize", |thread| Stream::find(thread, Id(stream.id))?.synchronize())
+}
+
+/// Sets `done` to 1 if the stream has done its work, else to 0, as it is during a capture. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_query(stream: cukeep_stream, done: *mut i32) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::produce("cukeep_stream_query", done, |thread| {
+            Stream::find(thread, Id(stream.id))?.timeline.is_idle().map(i32::from)
+        })
+    }
+}
+
+/// Runs `function(argument)` on another thread, in the stream's order, at most once: not if `runtime` is down or the
+/// device has faulted by then. The function is pinned or refused as a destructor is, and refused during a capture.
+/// On a CUDA stream it may make no CUDA call. It may destroy anything. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_enqueue(
+    stream: cukeep_stream,
+    runtime: cukeep_runtime,
+    function: Option<unsafe extern "C-unwind" fn(argument: *mut c_void)>,
+    argument: *mut c_void,
+) -> cukeep_status {
+    guard::call("cukeep_stream_enqueue", |thread| {
+        let (stream, runtime) = (Stream::find(thread, Id(stream.id))?, Scope::find(thread, Id(runtime.id))?);
+        let function = convert::function(function, "the function")?;
+        // SAFETY: the header's rule for functions.
+        stream.enqueue(unsafe { Callback::new(thread, &runtime, function, argument as usize) }?)
+    })
+}
+
+/// Makes the stream's later work wait for what the event has recorded so far. Never blocks.
+#[unsafe(no_mangle)]
+pub extern "C" fn cukeep_stream_wait_event(stream: cukeep_stream, event: cukeep_event) -> cukeep_status {
+    guard::call("cukeep_stream_wait_event", |thread| {
+        Event::find(thread, Id(event.id))?.hold_back(thread, Id(stream.id))
+    })
+}
+
+/// Copies in the stream's order, between any memory that its device can reach. Both ranges must stay valid until the
+/// stream has passed the copy, as a buffer of this stream does. CUDA may block for host memory that is not pinned.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_copy(
+    stream: cukeep_stream,
+    destination: *mut c_void,
+    source: *const c_void,
+    size: usize,
+) -> cukeep_status {
+    guard::call("cukeep_stream_copy", |thread| {
+        let stream = Stream::find(thread, Id(stream.id))?;
+        let (destination, source) = (range(destination, size, "destination")?, range(source, size, "source")?);
+        // SAFETY: the caller keeps both ranges valid.
+        if size == 0 { Ok(()) } else { unsafe { stream.timeline.raw.copy(destination, source, size) } }
+    })
+}
+
+/// Sets `size` bytes to `value` in the stream's order. The range must stay valid until then. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_stream_fill(
+    stream: cukeep_stream,
+    destination: *mut c_void,
+    value: u8,
+    size: usize,
+) -> cukeep_status {
+    guard::call("cukeep_stream_fill", |thread| {
+        let (stream, destination) = (Stream::find(thread, Id(stream.id))?, range(destination, size, "destination")?);
+        // SAFETY: the caller keeps the range valid.
+        if size == 0 { Ok(()) } else { unsafe { stream.timeline.raw.fill(destination, value, size) } }
+    })
+}

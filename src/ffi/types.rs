@@ -1,0 +1,68 @@
+//! The id types.
+
+use crate::registry::Id;
+
+/// The host as a device. Any other device is a CUDA ordinal.
+pub const CUKEEP_HOST: i32 = -1;
+
+/// Foreign code that can go away: an interpreter, a plugin, a device's context. Null is the process.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct cukeep_runtime {
+    pub id: u64,
+}
+
+/// A vendor library's handle, or any pointer with a destructor.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct cukeep_handle {
+    pub id: u64,
+}
+
+/// An in-order queue of work on a device. Null is the default stream of the device that another argument names.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct cukeep_stream {
+    pub id: u64,
+}
+
+/// A point in a stream.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct cukeep_event {
+    pub id: u64,
+}
+
+/// A source of memory, or a layer on top of others.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct cukeep_allocator {
+    pub id: u64,
+}
+
+/// Memory with an id.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct cukeep_buffer {
+    pub id: u64,
+}
+
+/// While one lives, releases queue.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct cukeep_hold {
+    pub id: u64,
+}
+
+macro_rules! from_id {
+    ($($name:ident),*) => {$(
+        impl From<Id> for $name {
+            #[inline]
+            fn from(id: Id) -> Self {
+                Self { id: id.0 }
+            }
+        }
+    )*};
+}
+
+from_id!(cukeep_runtime, cukeep_handle, cukeep_stream, cukeep_event, cukeep_allocator, cukeep_buffer, cukeep_hold);

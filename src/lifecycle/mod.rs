@@ -1,0 +1,38 @@
+//! Load, shutdown, exit and fork.
+
+pub mod exit;
+pub mod shutdown;
+
+use crate::os::{self, fork, wait};
+use crate::registry::{self, Thread};
+
+ctor::declarative::ctor! {
+    /// Loads no CUDA and starts no thread.
+    #[ctor(unsafe)]
+    fn load() {
+        // The library has its own copy of std, so this silences no one else's panics. Ours come back as a status.
+        if !cfg!(test) {
+            std::panic::set_hook(Box::new(|_| {}));
+        }
+        if let Some(limit) = std::env::var("CUKEEP_WAIT_LIMIT_MS").ok().and_then(|text| text.trim().parse().ok()) {
+            wait::set_limit(limit);
+        }
+        Thread::prepare();
+        fork::on_fork(before_fork, in_parent, in_child);
+        exit::install();
+    }
+}
+
+extern "C" fn before_fork() {
+    os::exit::pause_registrations();
+}
+
+extern "C" fn in_parent() {
+    os::exit::resume_registrations();
+}
+
+extern "C" fn in_child() {
+    os::exit::resume_registrations();
+    registry::note_fork();
+    fork::abandon_inherited();
+}

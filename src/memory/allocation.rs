@@ -1,0 +1,195 @@
+//! A block that is in use: a buffer, a pointer from `cukeep_malloc`, or a pool's chunk.
+//!
+//! Each is an object, so freeing obeys holds, the queue, shutdown and exit by the same code as any destroy.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use super::allocator::{Allocator, At, Block, Return};
+use crate::device::{Device, Point, Timeline};
+use crate::error::{Result, refuse};
+use crate::os::sync::Lock;
+use crate::registry::graph::{self, Role};
+use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Vacancy, Wait};
+use crate::resource::stream::Stream;
+
+const NOT_NOTED: u64 = u64::MAX;
+
+/// What few allocations need.
+#[derive(Default)]
+struct Extra {
+    /// The stream to free on, if not the allocation's own.
+    free_on: OnceLock<Held<Stream>>,
+    uses: Lock<Uses>,
+}
+
+#[derive(Default)]
+struct Uses {
+    /// Further streams whose work up to the free must be done first.
+    streams: Vec<(Arc<Timeline>, Option<Ref>)>,
+    points: Vec<Point>,
+    /// Part of it was never given back, so it may be in use for ever.
+    is_lost: bool,
+    /// Dropped with the allocation.
+    receipt: Option<Box<dyn Send>>,
+}
+
+pub struct Allocation {
+    allocator: Held<Allocator>,
+    /// `None` for the default stream.
+    stream: Option<Held<Stream>>,
+    /// `None` for size zero.
+    block: Option<Block>,
+    /// The place of the free in its stream. Only the holder of the last reference touches it.
+    epoch: AtomicU64,
+    extra: OnceLock<Box<Extra>>,
+}
+
+impl Allocation {
+    /// Returns the new buffer's id and address.
+    #[inline]
+    pub fn create(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<(Id, usize)> {
+        let allocator = Allocator::find(thread, allocator)?;
+        let stream = Stream::find_on(thread, stream, &allocator.device)?;
+        let gate = allocator.device.gate();
+        let _pass = thread.enter(Some(&gate))?;
+        let vacancy = Vacancy::new(thread)?;
+        let timeline = Stream::timeline_or_default(stream.as_ref(), &allocator.device);
+        let block = if size == 0 { None } else { Some(allocator.serve(thread, size, timeline)?) };
+        let allocation = Self { allocator, stream, block, epoch: AtomicU64::new(NOT_NOTED), extra: OnceLock::new() };
+        let address = allocation.address();
+        Ok((vacancy.fill(Kind::Buffer, address, allocation), address))
+    }
+
+    /// An allocation that cukeep holds for itself. It has no id and no stream: its holder says where it was used.
+    pub fn internal(
+        thread: &Thread,
+        allocator: &Held<Allocator>,
+        allocate: impl FnOnce(&Allocator) -> Result<Block>,
+    ) -> Result<Held<Self>> {
+        let vacancy = Vacancy::internal(thread)?;
+        let block = Some(allocate(allocator)?);
+        let epoch = AtomicU64::new(Timeline::START);
+        let allocation = Self { allocator: allocator.clone(), stream: None, block, epoch, extra: OnceLock::new() };
+        Ok(vacancy.fill_without_id(Kind::Buffer, allocation.address(), allocation))
+    }
+
+    pub fn find(thread: &Thread, id: Id) -> Result<Held<Self>> {
+        registry::find(thread, id, Kind::Buffer)
+    }
+
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.block.as_ref().map_or(0, |block| block.address)
+    }
+
+    pub fn size(&self) -> usize {
+        self.block.as_ref().map_or(0, |block| block.size)
+    }
+
+    /// Whether earlier work on its stream may still be touching it.
+    pub fn is_stream_ordered(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.returns != Return::WhenIdle)
+    }
+
+    pub fn home(&self) -> &Device {
+        &self.allocator.device
+    }
+
+    /// The stream in whose order it is freed.
+    #[inline]
+    pub fn timeline(&self) -> &Arc<Timeline> {
+        let stream = self.extra.get().and_then(|extra| extra.free_on.get()).or(self.stream.as_ref());
+        Stream::timeline_or_default(stream, self.home()).ordering()
+    }
+
+    fn extra(&self) -> &Extra {
+        self.extra.get_or_init(Box::default)
+    }
+
+    /// Orders the coming free on another stream. One of another device can only delay it.
+    pub fn free_on(&self, stream: Held<Stream>) {
+        if stream.device.is(self.home()) {
+            self.epoch.store(NOT_NOTED, Relaxed);
+            self.extra().free_on.get_or_init(|| stream);
+        } else {
+            self.extra().uses.lock().streams.push((stream.timeline.clone(), Some(stream.into_reference())));
+        }
+    }
+
+    pub fn used_until(&self, point: &Point) {
+        let mut uses = self.extra().uses.lock();
+        match uses.points.iter_mut().find(|known| Arc::ptr_eq(&known.timeline, &point.timeline)) {
+            Some(known) => known.epoch = known.epoch.max(point.epoch),
+            None => uses.points.push(point.clone()),
+        }
+    }
+
+    pub fn lose(&self) {
+        self.extra().uses.lock().is_lost = true;
+    }
+
+    /// Keeps `receipt` until the memory has really gone back.
+    pub fn attach(&self, receipt: Box<dyn Send>) {
+        self.extra().uses.lock().receipt = Some(receipt);
+    }
+
+    /// Turns the further streams into points, and asks after each point.
+    #[cold]
+    fn other_obstacle(&self, extra: &Extra) -> Result<Option<Wait>> {
+        if extra.uses.lock().is_lost {
+            refuse!(Vendor, "a block of this chunk could not be freed");
+        }
+        while let Some(stream) = { extra.uses.lock().streams.last().map(|(stream, _)| stream.clone()) } {
+            let Some(point) = stream.point()? else { return Ok(Some(Wait::Capture)) };
+            self.used_until(&point);
+            extra.uses.lock().streams.retain(|(other, _)| !Arc::ptr_eq(other, &stream));
+        }
+        let points = extra.uses.lock().points.clone();
+        points.iter().try_fold(None, |worst: Option<Wait>, point| Ok(worst.max(point.obstacle()?)))
+    }
+}
+
+/// Declares that `stream`, too, uses the allocation, which then keeps it alive.
+pub fn use_on(thread: &Thread, allocation: &Held<Allocation>, stream: Id) -> Result<()> {
+    let stream = Stream::find_optional(thread, stream)?;
+    if let Some(stream) = &stream {
+        graph::link(thread, allocation.reference(), stream.reference(), Role::Fixed)?;
+    }
+    let timeline = Stream::timeline_or_default(stream.as_ref(), allocation.home());
+    let streams = &mut allocation.extra().uses.lock().streams;
+    if !streams.iter().any(|(known, _)| Arc::ptr_eq(known, timeline)) {
+        streams.push((timeline.clone(), None));
+    }
+    Ok(())
+}
+
+impl Object for Allocation {
+    #[inline]
+    fn parents(&self) -> [Option<&Ref>; 2] {
+        [Some(self.allocator.reference()), self.stream.as_ref().map(Held::reference)]
+    }
+
+    fn device(&self) -> Option<i32> {
+        Some(self.home().ordinal)
+    }
+
+    fn obstacle(&self) -> Result<Option<Wait>> {
+        let Some(block) = &self.block else { return Ok(None) };
+        let timeline = self.timeline();
+        if self.epoch.load(Relaxed) == NOT_NOTED {
+            let Some(epoch) = timeline.note()? else { return Ok(Some(Wait::Capture)) };
+            self.epoch.store(epoch, Relaxed);
+        }
+        let mut wait = self.extra.get().map_or(Ok(None), |extra| self.other_obstacle(extra))?;
+        if block.returns == Return::WhenIdle {
+            wait = wait.max(timeline.obstacle(self.epoch.load(Relaxed))?);
+        }
+        if wait.is_none() && block.returns != Return::AtOnce { self.home().capture() } else { Ok(wait) }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        let Some(block) = self.block.take() else { return Ok(()) };
+        self.allocator.free(block, At { stream: self.timeline(), epoch: self.epoch.load(Relaxed) })
+    }
+}

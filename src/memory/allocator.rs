@@ -1,0 +1,241 @@
+//! What every allocator has in common: its device, its upstreams, and a [`Strategy`].
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::pressure;
+use crate::device::{Device, IMPOSSIBLE_SIZE, Timeline};
+use crate::error::{Error, Result, Status, error, refuse};
+use crate::registry::graph::{self, Role};
+use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy};
+
+pub const ALIGNMENT: usize = 256;
+
+/// An allocation recurses through the stack, and a failing one may try every path through it.
+const MOST_DEPTH: u32 = 64;
+const MOST_LAYERS: u32 = 4096;
+
+/// When a block may go back to its allocator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Return {
+    /// At once: the allocator only updates its books, and orders reuse itself.
+    AtOnce,
+    /// At once unless a capture is in sight: the allocator puts the free on the stream.
+    OnStream,
+    /// Once its stream has passed the free, and no capture is in sight. Such a block arrives with no work pending.
+    WhenIdle,
+}
+
+/// Memory on its way between allocators.
+pub struct Block {
+    pub address: usize,
+    pub size: usize,
+    pub returns: Return,
+    /// For the allocator that made this block.
+    pub note: u32,
+    /// The upstream's block, if the allocator needs the note or changed the address.
+    pub inner: Option<Box<Block>>,
+}
+
+impl Block {
+    #[inline]
+    pub fn new(address: usize, size: usize, returns: Return) -> Self {
+        Self { address, size, returns, note: 0, inner: None }
+    }
+
+    pub fn wrap(self, address: usize, size: usize, note: u32) -> Self {
+        Self { address, size, returns: self.returns, note, inner: Some(Box::new(self)) }
+    }
+
+    pub fn unwrap(self) -> Self {
+        *self.inner.expect("an allocator gets back the block that it wrapped")
+    }
+}
+
+/// The place in a stream's order at which a block is freed. The stream is alive.
+#[derive(Clone, Copy)]
+pub struct At<'a> {
+    pub stream: &'a Arc<Timeline>,
+    pub epoch: u64,
+}
+
+/// One kind of allocator. Its methods are called with no lock held, and may be re-entered from a callback.
+pub trait Strategy: Any + Send + Sync {
+    /// A block of this `size`, which is neither zero nor impossible, for use in the order of `stream`, which is not
+    /// capturing.
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block>;
+
+    /// Takes back a block of its own, at the time that the block's `returns` allows.
+    fn free(&self, block: Block, at: At<'_>) -> Result<()>;
+
+    /// Gives idle memory back upstream, down to `keep` bytes. `None`: down to what the user asked to reserve.
+    fn trim(&self, _keep: Option<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once every block has come back.
+    fn release(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called instead of `release` after a device reset.
+    fn discard(&mut self) {}
+}
+
+pub struct Allocator {
+    strategy: Box<dyn Strategy>,
+    pub device: Device,
+    upstreams: Vec<Held<Self>>,
+    /// The runtime of the user's callbacks, if there are any and it is not the process.
+    runtime: Option<Ref>,
+    depth: u32,
+    layers: u32,
+}
+
+impl Allocator {
+    /// Creates an allocator with no upstream.
+    pub fn source<S: Strategy>(
+        thread: &Thread,
+        ordinal: i32,
+        runtime: Option<&Ref>,
+        make: impl FnOnce(&Device) -> Result<S>,
+    ) -> Result<Id> {
+        let device = Device::open(thread, ordinal)?;
+        Self::publish(thread, &device, Vec::new(), runtime, || make(&device))
+    }
+
+    /// Creates an allocator that depends on `upstreams`, of which there is at least one.
+    pub fn stack<S: Strategy>(
+        thread: &Thread,
+        upstreams: &[&Held<Self>],
+        runtime: Option<&Ref>,
+        make: impl FnOnce() -> Result<S>,
+    ) -> Result<Id> {
+        let device = &upstreams[0].device;
+        upstreams.iter().try_for_each(|upstream| device.expect(&upstream.device, "an upstream"))?;
+        Self::publish(thread, device, upstreams.iter().copied().cloned().collect(), runtime, make)
+    }
+
+    fn publish<S: Strategy>(
+        thread: &Thread,
+        device: &Device,
+        upstreams: Vec<Held<Self>>,
+        runtime: Option<&Ref>,
+        make: impl FnOnce() -> Result<S>,
+    ) -> Result<Id> {
+        let depth = 1 + upstreams.iter().map(|upstream| upstream.depth).max().unwrap_or(0);
+        let layers = upstreams.iter().fold(1, |sum: u32, upstream| sum.saturating_add(upstream.layers));
+        if depth > MOST_DEPTH || layers > MOST_LAYERS {
+            refuse!(InvalidArgument, "a stack is at most {MOST_DEPTH} allocators deep, with {MOST_LAYERS} in all");
+        }
+        let _pass = device.enter(thread)?;
+        let vacancy = Vacancy::new(thread)?;
+        let strategy = Box::new(make()?);
+        let allocator = Self { strategy, device: device.clone(), upstreams, runtime: runtime.cloned(), depth, layers };
+        let token = Token::new(vacancy.fill(Kind::Allocator, 0, allocator));
+        let allocator = Self::find(thread, token.id())?;
+        for parent in allocator.other_parents().skip(1) {
+            graph::link(thread, allocator.reference(), parent, Role::Fixed)?;
+        }
+        pressure::register(&allocator);
+        Ok(token.into_id())
+    }
+
+    fn other_parents(&self) -> impl Iterator<Item = &Ref> {
+        self.upstreams.iter().map(Held::reference).chain(&self.runtime)
+    }
+
+    #[inline]
+    pub fn find(thread: &Thread, id: Id) -> Result<Held<Self>> {
+        registry::find(thread, id, Kind::Allocator)
+    }
+
+    /// The topmost allocator of a kind in this stack. `noun` names the kind in the refusal.
+    pub fn layer<S: Strategy>(&self, noun: &str) -> Result<&S> {
+        self.search().ok_or_else(|| error!(InvalidArgument, "neither the allocator nor any of its upstreams is {noun}"))
+    }
+
+    fn search<S: Strategy>(&self) -> Option<&S> {
+        let own = (&*self.strategy as &dyn Any).downcast_ref();
+        own.or_else(|| self.upstreams.iter().find_map(|upstream| upstream.search()))
+    }
+
+    /// For an allocator further up the stack.
+    #[inline]
+    pub fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        if size >= IMPOSSIBLE_SIZE {
+            refuse!(OutOfMemory, "{size} bytes is an impossible size");
+        }
+        self.strategy.allocate(thread, size, stream)
+    }
+
+    #[inline]
+    pub fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        self.strategy.free(block, at)
+    }
+
+    /// For the top of a stack: refuses a capture, and makes room rather than fail.
+    #[inline]
+    pub fn serve(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        let ordering = stream.ordering();
+        let is_per_thread = !Arc::ptr_eq(stream, ordering);
+        let attempt = || {
+            if stream.raw.is_capturing()? || (is_per_thread && ordering.raw.is_capturing()?) {
+                return Err(CAPTURING);
+            }
+            self.allocate(thread, size, ordering)
+        };
+        let block =
+            if size < IMPOSSIBLE_SIZE { pressure::relieving(thread, &self.device, attempt) } else { attempt() }?;
+        if is_per_thread && block.returns != Return::WhenIdle { self.hand_over(block, stream) } else { Ok(block) }
+    }
+
+    /// The block may be in use on another thread's per-thread stream, which only an event on the legacy stream follows.
+    #[cold]
+    fn hand_over(&self, block: Block, per_thread: &Arc<Timeline>) -> Result<Block> {
+        let stream = per_thread.ordering();
+        let epoch = stream.note()?.expect("a default stream always gives an epoch");
+        match stream.order_before(epoch, per_thread) {
+            Ok(true) => Ok(block),
+            refusal => self.free(block, At { stream, epoch }).and(refusal).and(Err(CAPTURING)),
+        }
+    }
+
+    pub fn trim_own(&self, keep: Option<usize>) -> Result<()> {
+        self.strategy.trim(keep)
+    }
+
+    /// Trims each pool in the stack, the topmost first, so that what it gives back can go further down.
+    pub fn trim(&self, thread: &Thread, keep: usize) -> Result<()> {
+        self.strategy.trim(Some(keep))?;
+        registry::release::settle(thread);
+        self.upstreams.iter().try_for_each(|upstream| upstream.trim(thread, keep))
+    }
+
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+}
+
+pub const CAPTURING: Error = Error::new(
+    Status::InvalidArgument,
+    "the stream is capturing, and a replay could use the memory after it is freed; allocate before the capture",
+);
+
+impl Object for Allocator {
+    fn parents(&self) -> [Option<&Ref>; 2] {
+        [Some(self.device.runtime()), self.other_parents().next()]
+    }
+
+    fn device(&self) -> Option<i32> {
+        Some(self.device.ordinal)
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.strategy.release()
+    }
+
+    fn discard(&mut self) {
+        self.strategy.discard();
+    }
+}

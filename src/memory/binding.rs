@@ -1,0 +1,162 @@
+//! Gives a library's handle a workspace, or an allocator as its memory handler.
+
+use std::any::Any;
+use std::ffi::{c_char, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::allocation::Allocation;
+use super::allocator::Allocator;
+use crate::device::cuda::library::MemoryHandler;
+use crate::device::{Device, Ownership, Point, Timeline};
+use crate::error::{Result, refuse};
+use crate::gate;
+use crate::os::fork;
+use crate::os::hash::IntMap;
+use crate::os::sync::Lock;
+use crate::registry::{Held, Id, Thread, release};
+use crate::resource::handle::{self, BoundStream, Handle, Scratch, Workspace};
+use crate::resource::stream::Stream;
+
+impl Scratch for Held<Allocation> {
+    fn used_until(&self, point: &Point) {
+        Allocation::used_until(self, point);
+    }
+}
+
+pub fn set_workspace(thread: &Thread, handle: &Held<Handle>, buffer: Id) -> Result<()> {
+    if buffer.is_null() {
+        return handle::set_workspace(thread, handle, None);
+    }
+    let buffer = Allocation::find(thread, buffer)?;
+    handle.device.expect(buffer.home(), "the buffer")?;
+    let workspace = Workspace {
+        buffer: buffer.reference().clone(),
+        address: buffer.address(),
+        size: buffer.size(),
+        timeline: buffer.timeline().clone(),
+        memory: Arc::new(buffer),
+    };
+    handle::set_workspace(thread, handle, Some(workspace))
+}
+
+/// What the library allocates from. Binding a handle twice is undefined, so the allocator is swapped behind it.
+struct Handler {
+    device: Device,
+    process: u32,
+    stream: BoundStream,
+    allocator: Lock<Held<Allocator>>,
+    /// What the library holds. No shutdown frees it before the handle is destroyed.
+    lent: Lock<IntMap<usize, Held<Allocation>>>,
+}
+
+impl Scratch for Handler {
+    fn used_until(&self, point: &Point) {
+        self.lent.lock().values().for_each(|allocation| Allocation::used_until(allocation, point));
+    }
+}
+
+impl Handler {
+    /// The handle's stream if the library names that, and the timeline of whichever it names.
+    fn resolve(&self, native: usize) -> Result<(Option<Held<Stream>>, Arc<Timeline>)> {
+        let bound = self.stream.lock().clone();
+        match bound.filter(|stream| stream.timeline.raw.native() == native) {
+            Some(stream) => Ok((Some(stream.clone()), stream.timeline.clone())),
+            None => Ok((None, self.device.wrap_stream(native, Ownership::Borrowed)?)),
+        }
+    }
+
+    fn allocate(&self, thread: &Thread, size: usize, stream: usize) -> Result<usize> {
+        if size == 0 {
+            return Ok(0);
+        }
+        let _pass = self.device.enter(thread)?;
+        let allocator = Held::clone(&self.allocator.lock());
+        let (_bound, timeline) = self.resolve(stream)?;
+        let allocation =
+            Allocation::internal(thread, &allocator, |allocator| allocator.serve(thread, size, &timeline))?;
+        let address = allocation.address();
+        self.lent.lock().insert(address, allocation);
+        Ok(address)
+    }
+
+    /// If the free cannot be ordered, the memory stays lent until the handle goes.
+    fn free(&self, address: usize, stream: usize) -> Result<()> {
+        let Some(allocation) = self.lent.lock().get(&address).cloned() else {
+            return if address == 0 { Ok(()) } else { refuse!(InvalidArgument, "{address:#x} was not lent") };
+        };
+        match self.resolve(stream)? {
+            (Some(bound), _) => allocation.free_on(bound),
+            (None, timeline) => match timeline.point()? {
+                Some(point) => Allocation::used_until(&allocation, &point),
+                None => return Ok(()),
+            },
+        }
+        self.lent.lock().remove(&address);
+        Ok(())
+    }
+
+    /// Runs a call from the library, and returns 0 for success. After exit or a fork it returns `when_gone`.
+    ///
+    /// # Safety
+    /// `context` is the handler of a live handle.
+    unsafe fn serve(context: *mut c_void, when_gone: c_int, work: impl FnOnce(&Self, &Thread) -> Result<()>) -> c_int {
+        // SAFETY: promised by the caller.
+        let handler = unsafe { &*context.cast::<Self>() };
+        if gate::is_exiting() || handler.process != fork::depth() {
+            return when_gone;
+        }
+        let served = catch_unwind(AssertUnwindSafe(|| {
+            let thread = Thread::current();
+            let outcome = work(handler, thread);
+            release::settle(thread);
+            outcome.is_ok()
+        }));
+        c_int::from(!served.unwrap_or(false))
+    }
+}
+
+unsafe extern "C" fn allocate(context: *mut c_void, out: *mut *mut c_void, size: usize, stream: *mut c_void) -> c_int {
+    // SAFETY: the library passes the context that it was given, and a place for the result.
+    unsafe {
+        Handler::serve(context, 1, |handler, thread| {
+            handler.allocate(thread, size, stream as usize).map(|address| *out = address as *mut c_void)
+        })
+    }
+}
+
+unsafe extern "C" fn free(context: *mut c_void, pointer: *mut c_void, _size: usize, stream: *mut c_void) -> c_int {
+    // SAFETY: the library passes the context that it was given.
+    unsafe { Handler::serve(context, 0, |handler, _| handler.free(pointer as usize, stream as usize)) }
+}
+
+pub fn set_allocator(thread: &Thread, handle: &Held<Handle>, allocator: Id) -> Result<()> {
+    let new = Allocator::find(thread, allocator)?;
+    handle.device.expect(&new.device, "the allocator")?;
+    handle.with_bindings(|bindings| {
+        let existing = bindings.memory_handler.as_deref().and_then(|it| (it as &dyn Any).downcast_ref::<Handler>());
+        if let Some(handler) = existing {
+            let old = Held::clone(&handler.allocator.lock());
+            return handle::rebind(thread, handle, Some(old.reference()), Some(new.reference()), || {
+                *handler.allocator.lock() = new.clone();
+                Ok(())
+            });
+        }
+        let handler = Arc::new(Handler {
+            device: handle.device.clone(),
+            process: fork::depth(),
+            stream: handle.stream.clone(),
+            allocator: Lock::new(new.clone()),
+            lent: Lock::default(),
+        });
+        let mut name = [0; 64];
+        name.iter_mut().zip(b"cukeep").for_each(|(to, &from)| *to = from as c_char);
+        let table = MemoryHandler { context: Arc::as_ptr(&handler).cast_mut().cast(), allocate, free, name };
+        handle::rebind(thread, handle, None, Some(new.reference()), || {
+            handle.native.call(&handle.device, |library, native| library.set_memory_handler(native, &table))
+        })?;
+        bindings.memory_handler = Some(handler);
+        bindings.had_memory = true;
+        Ok(())
+    })
+}

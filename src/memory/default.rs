@@ -1,0 +1,61 @@
+//! Each device's default allocator.
+
+use super::allocator::Allocator;
+use super::description;
+use crate::device::Device;
+use crate::error::{Error, Result, Status};
+use crate::os::fork::PerProcess;
+use crate::os::hash::IntMap;
+use crate::os::sync::Lock;
+use crate::registry::{self, Id, Thread, Token};
+
+const VARIABLE: &str = "CUKEEP_ALLOCATOR";
+
+/// An id rather than a reference, so that a shutdown or a reset takes it and the next use builds another.
+static DEFAULTS: PerProcess<Lock<IntMap<i32, Token>>> = PerProcess::new(Lock::default);
+
+/// A new id for the device's default allocator.
+pub fn get(thread: &Thread, ordinal: i32) -> Result<Id> {
+    // Notices a reset, which takes the old default with it.
+    Device::open(thread, ordinal)?;
+    loop {
+        let current = DEFAULTS.get().lock().get(&ordinal).map(Token::id);
+        match current.map(|id| registry::clone(thread, id)) {
+            Some(Err(error)) if matches!(error.status, Status::Stale | Status::RuntimeDown) => {}
+            Some(cloned) => return cloned,
+            None => {}
+        }
+        let is_unchanged = |defaults: &IntMap<i32, Token>| defaults.get(&ordinal).map(Token::id) == current;
+        if is_unchanged(&DEFAULTS.get().lock()) {
+            let built = build(thread, ordinal)?;
+            let mut defaults = DEFAULTS.get().lock();
+            if is_unchanged(&defaults) {
+                defaults.insert(ordinal, built);
+            }
+        }
+    }
+}
+
+fn build(thread: &Thread, ordinal: i32) -> Result<Token> {
+    let text = std::env::var_os(VARIABLE).map(|text| text.to_string_lossy().into_owned());
+    let text = text.as_deref().filter(|text| !text.trim().is_empty()).unwrap_or("pool");
+    let blame = |error: Error| Error::format(error.status, format_args!("{VARIABLE}: {}", error.message));
+    description::build(thread, ordinal, text).map(Token::new).map_err(|error| match error.status {
+        Status::InvalidArgument => blame(error),
+        _ => error,
+    })
+}
+
+/// With a null allocator, the next `get` builds the default anew.
+pub fn set(thread: &Thread, ordinal: i32, allocator: Id) -> Result<()> {
+    let device = Device::open(thread, ordinal)?;
+    if allocator.is_null() {
+        DEFAULTS.get().lock().remove(&ordinal);
+        return Ok(());
+    }
+    let allocator = Allocator::find(thread, allocator)?;
+    device.expect(&allocator.device, "the allocator")?;
+    let token = Token::of(thread, allocator.reference())?;
+    DEFAULTS.get().lock().insert(ordinal, token);
+    Ok(())
+}

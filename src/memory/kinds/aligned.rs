@@ -1,0 +1,45 @@
+//! Aligns allocations more strictly than 256 bytes.
+
+use std::sync::Arc;
+
+use crate::device::Timeline;
+use crate::error::{Result, refuse};
+use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, Strategy};
+use crate::registry::{Held, Id, Thread};
+
+const MOST_ALIGNMENT: usize = 1 << 30;
+
+struct Aligned {
+    upstream: Held<Allocator>,
+    alignment: usize,
+    /// Smaller allocations pass unchanged.
+    threshold: usize,
+}
+
+pub fn create(thread: &Thread, upstream: &Held<Allocator>, alignment: usize, threshold: usize) -> Result<Id> {
+    if !alignment.is_power_of_two() || alignment > MOST_ALIGNMENT {
+        refuse!(InvalidArgument, "the alignment, {alignment}, must be a power of two of at most 1 GiB");
+    }
+    Allocator::stack(thread, &[upstream], None, || Ok(Aligned { upstream: upstream.clone(), alignment, threshold }))
+}
+
+impl Aligned {
+    fn applies_to(&self, size: usize) -> bool {
+        self.alignment > ALIGNMENT && size >= self.threshold
+    }
+}
+
+impl Strategy for Aligned {
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        if !self.applies_to(size) {
+            return self.upstream.allocate(thread, size, stream);
+        }
+        let padded = self.upstream.allocate(thread, size + self.alignment - ALIGNMENT, stream)?;
+        let address = padded.address.next_multiple_of(self.alignment);
+        Ok(padded.wrap(address, size, 0))
+    }
+
+    fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        self.upstream.free(if self.applies_to(block.size) { block.unwrap() } else { block }, at)
+    }
+}

@@ -1,0 +1,46 @@
+//! Sends each size to the allocator of the smallest bin that holds it.
+
+use std::sync::Arc;
+
+use crate::device::Timeline;
+use crate::error::{Result, refuse};
+use crate::memory::allocator::{Allocator, At, Block, Strategy};
+use crate::registry::{Held, Id, Thread};
+
+pub const MOST_BINS: usize = 256;
+
+/// The largest size that it takes, and its allocator.
+pub type Bin = (usize, Held<Allocator>);
+
+struct Binning {
+    /// By size.
+    bins: Vec<Bin>,
+    /// For what no bin holds.
+    upstream: Held<Allocator>,
+}
+
+pub fn create(thread: &Thread, upstream: &Held<Allocator>, mut bins: Vec<Bin>) -> Result<Id> {
+    bins.sort_by_key(|&(size, _)| size);
+    if let Some(pair) = bins.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        refuse!(InvalidArgument, "two bins have the size {}", pair[0].0);
+    }
+    let upstreams: Vec<_> = [upstream].into_iter().chain(bins.iter().map(|(_, allocator)| allocator)).collect();
+    Allocator::stack(thread, &upstreams, None, || Ok(Binning { bins: bins.clone(), upstream: upstream.clone() }))
+}
+
+impl Binning {
+    fn allocator_for(&self, size: usize) -> &Allocator {
+        let bin = self.bins.get(self.bins.partition_point(|&(largest, _)| largest < size));
+        bin.map_or(&self.upstream, |(_, allocator)| allocator)
+    }
+}
+
+impl Strategy for Binning {
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        self.allocator_for(size).allocate(thread, size, stream)
+    }
+
+    fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        self.allocator_for(block.size).free(block, at)
+    }
+}

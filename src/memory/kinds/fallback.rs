@@ -1,0 +1,29 @@
+//! Turns to a second upstream when the first is out of memory.
+
+use std::sync::Arc;
+
+use crate::device::Timeline;
+use crate::error::{Result, Status};
+use crate::memory::allocator::{Allocator, At, Block, Strategy};
+use crate::registry::{Held, Id, Thread};
+
+struct Fallback([Held<Allocator>; 2]);
+
+pub fn create(thread: &Thread, first: &Held<Allocator>, second: &Held<Allocator>) -> Result<Id> {
+    Allocator::stack(thread, &[first, second], None, || Ok(Fallback([first.clone(), second.clone()])))
+}
+
+impl Strategy for Fallback {
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        let (block, which) = match self.0[0].allocate(thread, size, stream) {
+            Err(error) if error.status == Status::OutOfMemory => (self.0[1].allocate(thread, size, stream)?, 1),
+            first => (first?, 0),
+        };
+        let address = block.address;
+        Ok(block.wrap(address, size, which))
+    }
+
+    fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        self.0[block.note as usize].free(block.unwrap(), at)
+    }
+}

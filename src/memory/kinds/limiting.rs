@@ -1,0 +1,40 @@
+//! Refuses to have more than a limit outstanding.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::device::Timeline;
+use crate::error::{Result, refuse};
+use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, Strategy};
+use crate::registry::{Held, Id, Thread};
+
+struct Limiting {
+    upstream: Held<Allocator>,
+    limit: usize,
+    /// Each size is rounded up to the alignment.
+    in_use: AtomicUsize,
+}
+
+pub fn create(thread: &Thread, upstream: &Held<Allocator>, limit: usize) -> Result<Id> {
+    let limit = limit.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+    let make = || Ok(Limiting { upstream: upstream.clone(), limit, in_use: AtomicUsize::new(0) });
+    Allocator::stack(thread, &[upstream], None, make)
+}
+
+impl Strategy for Limiting {
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        let charge = size.next_multiple_of(ALIGNMENT);
+        let within = |in_use: usize| in_use.checked_add(charge).filter(|&total| total <= self.limit);
+        if let Err(in_use) = self.in_use.fetch_update(Relaxed, Relaxed, within) {
+            refuse!(OutOfMemory, "over the limit: requested {size} bytes, with {in_use} in use of {}", self.limit);
+        }
+        self.upstream.allocate(thread, size, stream).inspect_err(|_| _ = self.in_use.fetch_sub(charge, Relaxed))
+    }
+
+    fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        let charge = block.size.next_multiple_of(ALIGNMENT);
+        self.upstream.free(block, at)?;
+        self.in_use.fetch_sub(charge, Relaxed);
+        Ok(())
+    }
+}

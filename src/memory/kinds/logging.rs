@@ -1,0 +1,143 @@
+//! Writes every allocation and free to a CSV file with RMM's columns.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::device::Timeline;
+use crate::error::{Result, error};
+use crate::memory::allocator::{Allocator, At, Block, Strategy};
+use crate::os::fork::PerProcess;
+use crate::os::sync::Lock;
+use crate::os::{self, wait::Patience};
+use crate::registry::counters::note_vendor_error;
+use crate::registry::{Held, Id, Thread};
+
+const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
+const BUFFER: usize = 64 << 10;
+
+/// Empty in a forked child, which must not write its parent's rows again.
+static OPEN: PerProcess<Lock<Vec<Weak<Lock<Log>>>>> = PerProcess::new(Lock::default);
+
+struct Log {
+    file: File,
+    path: PathBuf,
+    rows: Vec<u8>,
+    /// Nothing is written after the first failure, so the file is the beginning of the true log.
+    failure: Option<crate::error::Error>,
+}
+
+/// Two logs would destroy each other in one file, as a forked worker's and its parent's would under one
+/// `CUKEEP_ALLOCATOR`. So while a file is in use, the next log goes to `PATH.1`, `PATH.2` and so on.
+fn open_unused(wanted: &Path) -> io::Result<(File, PathBuf)> {
+    for number in 0..10_000 {
+        let mut path = wanted.as_os_str().to_owned();
+        path.push(if number == 0 { String::new() } else { format!(".{number}") });
+        let file = File::options().append(true).create(true).open(&path)?;
+        if file.metadata()?.is_file() {
+            if let Err(TryLockError::WouldBlock) = file.try_lock() {
+                continue;
+            }
+            file.set_len(0)?;
+        }
+        return Ok((file, path.into()));
+    }
+    Err(io::Error::other("it is in use, and so are its numbered alternatives"))
+}
+
+impl Log {
+    fn append(&mut self, thread: i64, action: &str, address: usize, size: usize, stream: usize) {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let (seconds, micros) = (now.as_secs(), now.subsec_micros());
+        let time = format_args!("{:02}:{:02}:{:02}.{micros:06}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+        let _ = writeln!(self.rows, "{thread},{time},{action},{address:#x},{size},{stream:#x}");
+        if self.rows.len() >= BUFFER {
+            // The failure is kept for `flush`; it must not fail the allocation.
+            let _ = self.flush();
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.failure.is_none()
+            && let Err(cause) = self.file.write_all(&self.rows)
+        {
+            let failure = error!(Vendor, "the allocation log {:?} is incomplete: {cause}", self.path);
+            self.failure = Some(note_vendor_error(failure.with_code(cause.raw_os_error().unwrap_or(-1))));
+        }
+        self.rows.clear();
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let _ = self.flush();
+        // A forked child's copy of the descriptor would keep the file locked.
+        let _ = self.file.unlock();
+    }
+}
+
+pub struct Logging {
+    upstream: Held<Allocator>,
+    log: Arc<Lock<Log>>,
+}
+
+pub fn create(thread: &Thread, upstream: &Held<Allocator>, path: &Path) -> Result<Id> {
+    Allocator::stack(thread, &[upstream], None, || {
+        let unwritable = |cause| error!(InvalidArgument, "the log {path:?} cannot be written: {cause}");
+        let (file, path) = open_unused(path).map_err(unwritable)?;
+        let log = Arc::new(Lock::new(Log { file, path, rows: HEADER.into(), failure: None }));
+        let mut open = OPEN.get().lock();
+        open.retain(|log| log.strong_count() > 0);
+        open.push(Arc::downgrade(&log));
+        Ok(Logging { upstream: upstream.clone(), log })
+    })
+}
+
+/// For exit. A thread that was stopped while it held a lock must not hang it.
+pub fn flush_all() {
+    let Some(open) = OPEN.existing() else { return };
+    let (mut patience, mut logs) = (Patience::new(), Vec::new());
+    patience.until(|| open.try_lock().map(|mut open| logs = std::mem::take(&mut *open)).is_some());
+    for log in logs.iter().filter_map(Weak::upgrade) {
+        patience.until(|| log.try_lock().map(|mut log| log.flush()).is_some());
+    }
+}
+
+impl Logging {
+    pub fn of(allocator: &Allocator) -> Result<&Self> {
+        allocator.layer("a logging adaptor")
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.log.lock().flush()
+    }
+
+    fn write(&self, action: &str, address: usize, size: usize, stream: &Timeline) {
+        let thread = os::thread::number();
+        self.log.lock().append(thread, action, address, size, stream.raw.native());
+    }
+}
+
+impl Strategy for Logging {
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        let outcome = self.upstream.allocate(thread, size, stream);
+        match &outcome {
+            Ok(block) => self.write("allocate", block.address, size, stream),
+            Err(_) => self.write("allocate failure", 0, size, stream),
+        }
+        outcome
+    }
+
+    fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        // First, or another thread's allocation of this address could be logged ahead of it.
+        self.write("free", block.address, block.size, at.stream);
+        self.upstream.free(block, at)
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.flush()
+    }
+}

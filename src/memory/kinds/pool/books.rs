@@ -1,0 +1,386 @@
+//! A pool's books: which parts of its chunks are in use, and in whose order the rest is free.
+//!
+//! They lie outside the memory, which may be a device's. A free block belongs to a *lane*: that of the stream it was
+//! freed on, with the epoch of the free, or `CLEAN` once no work can touch it. Neighbours in one lane are always
+//! merged. This file knows no streams: `S` and `C` are whatever the pool keeps for a lane and a chunk.
+
+use super::bins::{Bins, bin_of};
+use crate::os::hash::IntMap;
+
+pub type Lane = u32;
+pub const CLEAN: Lane = 0;
+const IN_USE: Lane = u32::MAX;
+
+/// Node 0 stands for "none". It is in use, so nothing merges with it, and writes to its links are harmless.
+#[derive(Clone, Copy)]
+struct Node {
+    address: usize,
+    size: usize,
+    epoch: u64,
+    lane: Lane,
+    chunk: u32,
+    /// Neighbours in memory.
+    before: u32,
+    after: u32,
+    /// Neighbours in a bin's list. `next` also links the unused nodes.
+    previous: u32,
+    next: u32,
+}
+
+const NOWHERE: Node =
+    Node { address: 0, size: 0, epoch: 0, lane: IN_USE, chunk: 0, before: 0, after: 0, previous: 0, next: 0 };
+
+struct LaneEntry<S> {
+    /// `None` for `CLEAN` and for a vacant entry.
+    stream: Option<S>,
+    bins: Box<Bins>,
+    /// No block of the lane has an epoch outside these.
+    oldest: u64,
+    newest: u64,
+}
+
+struct Chunk<C> {
+    memory: C,
+    size: usize,
+    /// Stays the same: a split and a merge both keep the lower node.
+    first: u32,
+    blocks_in_use: u32,
+}
+
+/// A chunk that has left the books.
+pub struct Evicted<S, C> {
+    pub memory: C,
+    /// The frees in it that their streams may not have passed.
+    pub last_uses: Vec<(S, u64)>,
+    pub is_idle: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Taken {
+    pub address: usize,
+    pub node: u32,
+}
+
+pub struct Books<S, C> {
+    nodes: Vec<Node>,
+    unused_nodes: u32,
+    lanes: Vec<LaneEntry<S>>,
+    lanes_by_key: IntMap<usize, Lane>,
+    vacant_lanes: Vec<Lane>,
+    chunks: Vec<Option<Chunk<C>>>,
+    pub in_use: usize,
+    pub size: usize,
+}
+
+impl<S> LaneEntry<S> {
+    fn new() -> Self {
+        Self { stream: None, bins: Bins::new(), oldest: u64::MAX, newest: 0 }
+    }
+}
+
+impl<S: Clone, C> Books<S, C> {
+    pub fn new() -> Self {
+        Self {
+            nodes: vec![NOWHERE],
+            unused_nodes: 0,
+            lanes: vec![LaneEntry::new()],
+            lanes_by_key: IntMap::default(),
+            vacant_lanes: Vec::new(),
+            chunks: Vec::new(),
+            in_use: 0,
+            size: 0,
+        }
+    }
+
+    #[inline]
+    fn node(&mut self, index: u32) -> &mut Node {
+        &mut self.nodes[index as usize]
+    }
+
+    #[inline]
+    pub fn lane(&self, key: usize) -> Option<Lane> {
+        self.lanes_by_key.get(&key).copied()
+    }
+
+    #[inline]
+    pub fn open_lane(&mut self, key: usize, stream: &S) -> Lane {
+        self.lane(key).unwrap_or_else(|| {
+            let lane = self.vacant_lanes.pop().unwrap_or_else(|| {
+                self.lanes.push(LaneEntry::new());
+                self.lanes.len() as Lane - 1
+            });
+            self.lanes[lane as usize].stream = Some(stream.clone());
+            self.lanes_by_key.insert(key, lane);
+            lane
+        })
+    }
+
+    pub fn lane_count(&self) -> usize {
+        self.lanes_by_key.len()
+    }
+
+    /// Each lane's stream, and the newest epoch among its blocks.
+    pub fn streams(&self) -> Vec<(S, u64)> {
+        let newest = |lane: &LaneEntry<S>| if lane.bins.is_empty() { 0 } else { lane.newest };
+        self.lanes.iter().filter_map(|lane| Some((lane.stream.clone()?, newest(lane)))).collect()
+    }
+
+    /// Removes a lane that has no blocks. The caller still holds its stream.
+    pub fn close_lane_if_empty(&mut self, key: usize) {
+        if let Some(lane) = self.lane(key).filter(|&lane| self.lanes[lane as usize].bins.is_empty()) {
+            let entry = &mut self.lanes[lane as usize];
+            (entry.stream, entry.oldest, entry.newest) = (None, u64::MAX, 0);
+            self.lanes_by_key.remove(&key);
+            self.vacant_lanes.push(lane);
+        }
+    }
+
+    #[inline]
+    fn new_node(&mut self, node: Node) -> u32 {
+        match self.unused_nodes {
+            0 => {
+                self.nodes.push(node);
+                self.nodes.len() as u32 - 1
+            }
+            index => {
+                self.unused_nodes = std::mem::replace(self.node(index), node).next;
+                index
+            }
+        }
+    }
+
+    #[inline]
+    fn discard_node(&mut self, index: u32) {
+        let next = std::mem::replace(&mut self.unused_nodes, index);
+        let node = self.node(index);
+        (node.lane, node.next) = (IN_USE, next);
+    }
+
+    #[inline]
+    fn list(&mut self, index: u32) {
+        let Node { size, lane, .. } = *self.node(index);
+        let (bins, bin) = (&mut self.lanes[lane as usize].bins, bin_of(size));
+        let next = bins.head(bin);
+        bins.set_head(bin, index);
+        self.node(next).previous = index;
+        let node = self.node(index);
+        (node.previous, node.next) = (0, next);
+    }
+
+    #[inline]
+    fn unlist(&mut self, index: u32) {
+        let Node { size, lane, previous, next, .. } = *self.node(index);
+        self.node(next).previous = previous;
+        match previous {
+            0 => self.lanes[lane as usize].bins.set_head(bin_of(size), next),
+            _ => self.node(previous).next = next,
+        }
+    }
+
+    /// Merges the node after `index` into it. Neither is listed.
+    #[inline]
+    fn absorb_next(&mut self, index: u32) {
+        let gone = self.node(index).after;
+        let Node { size, epoch, after, .. } = *self.node(gone);
+        let node = self.node(index);
+        (node.size, node.epoch, node.after) = (node.size + size, node.epoch.max(epoch), after);
+        self.node(after).before = index;
+        self.discard_node(gone);
+    }
+
+    /// Puts a node that is not listed into a lane, merged with its neighbours there.
+    #[inline]
+    fn place(&mut self, mut index: u32, lane: Lane, epoch: u64) {
+        let entry = &mut self.lanes[lane as usize];
+        (entry.oldest, entry.newest) = (entry.oldest.min(epoch), entry.newest.max(epoch));
+        let node = self.node(index);
+        (node.lane, node.epoch) = (lane, epoch);
+        let Node { before, after, .. } = *node;
+        if self.node(after).lane == lane {
+            self.unlist(after);
+            self.absorb_next(index);
+        }
+        if self.node(before).lane == lane {
+            self.unlist(before);
+            self.absorb_next(before);
+            index = before;
+        }
+        self.list(index);
+    }
+
+    /// Hands out the first `size` bytes of a free node that is not listed.
+    #[inline]
+    fn carve(&mut self, index: u32, size: usize) -> Taken {
+        let whole = *self.node(index);
+        if whole.size > size {
+            let rest =
+                self.new_node(Node { address: whole.address + size, size: whole.size - size, before: index, ..whole });
+            self.node(whole.after).before = rest;
+            self.node(index).after = rest;
+            self.list(rest);
+        }
+        let node = self.node(index);
+        (node.size, node.lane) = (size, IN_USE);
+        self.chunk(whole.chunk).blocks_in_use += 1;
+        self.in_use += size;
+        Taken { address: whole.address, node: index }
+    }
+
+    #[inline]
+    fn chunk(&mut self, index: u32) -> &mut Chunk<C> {
+        self.chunks[index as usize].as_mut().expect("a node lies in a chunk")
+    }
+
+    /// Every block in a later bin is large enough. In the size's own bin, only the first is looked at.
+    #[inline]
+    fn fit(&self, lane: Lane, size: usize) -> Option<u32> {
+        let (bins, bin) = (&self.lanes[lane as usize].bins, bin_of(size));
+        let closest = bins.head(bin);
+        if self.nodes[closest as usize].size >= size {
+            return Some(closest);
+        }
+        bins.first_from(bin + 1).map(|bin| bins.head(bin))
+    }
+
+    /// Constant time. `size` is a positive multiple of the alignment.
+    #[inline]
+    pub fn take(&mut self, lane: Option<Lane>, size: usize) -> Option<Taken> {
+        let index = lane.and_then(|lane| self.fit(lane, size)).or_else(|| self.fit(CLEAN, size))?;
+        self.unlist(index);
+        Some(self.carve(index, size))
+    }
+
+    /// Constant time.
+    #[inline]
+    pub fn give(&mut self, index: u32, lane: Lane, epoch: u64) {
+        let Node { size, chunk, .. } = *self.node(index);
+        self.in_use -= size;
+        self.chunk(chunk).blocks_in_use -= 1;
+        self.place(index, lane, epoch);
+    }
+
+    /// Adds a chunk that is all free, and returns its one node.
+    pub fn add_chunk(&mut self, memory: C, (address, size): (usize, usize), (lane, epoch): (Lane, u64)) -> u32 {
+        let chunk = self.chunks.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.chunks.push(None);
+            self.chunks.len() - 1
+        });
+        let first = self.new_node(Node { address, size, chunk: chunk as u32, ..NOWHERE });
+        self.chunks[chunk] = Some(Chunk { memory, size, first, blocks_in_use: 0 });
+        self.size += size;
+        self.place(first, lane, epoch);
+        first
+    }
+
+    /// Hands out the beginning of a free node.
+    pub fn take_from(&mut self, index: u32, size: usize) -> Taken {
+        self.unlist(index);
+        self.carve(index, size)
+    }
+
+    fn free_nodes(&self, lane: Lane) -> impl Iterator<Item = u32> {
+        let bins = &self.lanes[lane as usize].bins;
+        let some = |index: u32| (index != 0).then_some(index);
+        let list =
+            move |bin| std::iter::successors(some(bins.head(bin)), move |&index| some(self.nodes[index as usize].next));
+        std::iter::successors(bins.first_from(0), |bin| bins.first_from(bin + 1)).flat_map(list)
+    }
+
+    /// Moves a lane's blocks that were freed up to an epoch to another lane.
+    pub fn transfer(&mut self, from: Lane, up_to: u64, to: Lane, epoch: u64) {
+        if self.lanes[from as usize].oldest > up_to {
+            return;
+        }
+        let moving: Vec<_> = self.free_nodes(from).filter(|&index| self.nodes[index as usize].epoch <= up_to).collect();
+        for index in moving {
+            self.unlist(index);
+            self.place(index, to, epoch);
+        }
+        self.lanes[from as usize].oldest = up_to + 1;
+    }
+
+    /// Adjacent free nodes that together have `size` bytes, among `CLEAN` and the lanes whose stream is `usable`.
+    /// This finds whatever there is, in time linear in the number of free blocks.
+    pub fn find_run(&self, size: usize, usable: impl Fn(&S) -> bool) -> Option<Vec<u32>> {
+        let usable: Vec<bool> = self.lanes.iter().map(|lane| lane.stream.as_ref().is_none_or(&usable)).collect();
+        let is_usable = |index: u32| usable.get(self.nodes[index as usize].lane as usize) == Some(&true);
+        let lanes = || (0..self.lanes.len() as Lane).filter(|&lane| usable[lane as usize]);
+        if let Some(single) = lanes().find_map(|lane| self.fit(lane, size)) {
+            return Some(vec![single]);
+        }
+        let starts = lanes().flat_map(|lane| self.free_nodes(lane));
+        starts.filter(|&start| !is_usable(self.nodes[start as usize].before)).find_map(|start| {
+            let after = |&index: &u32| Some(self.nodes[index as usize].after).filter(|&after| is_usable(after));
+            let run = || std::iter::successors(Some(start), after);
+            let mut total = 0;
+            let last = run().position(|index| {
+                total += self.nodes[index as usize].size;
+                total >= size
+            })?;
+            Some(run().take(last + 1).collect())
+        })
+    }
+
+    /// The streams and epochs at which these nodes were freed, each stream once.
+    pub fn last_uses(&self, nodes: &[u32]) -> Vec<(S, u64)> {
+        let mut newest = IntMap::<Lane, u64>::default();
+        for node in nodes.iter().map(|&index| &self.nodes[index as usize]).filter(|node| node.lane != IN_USE) {
+            let epoch = newest.entry(node.lane).or_default();
+            *epoch = node.epoch.max(*epoch);
+        }
+        newest
+            .into_iter()
+            .filter_map(|(lane, epoch)| Some((self.lanes[lane as usize].stream.clone()?, epoch)))
+            .collect()
+    }
+
+    /// Hands out the beginning of a run whose nodes are `CLEAN` or in the caller's own lane. What is left over of
+    /// the last one stays as it was.
+    pub fn take_run(&mut self, run: &[u32], size: usize) -> Taken {
+        run.iter().for_each(|&index| self.unlist(index));
+        let Node { lane, epoch, .. } = self.nodes[run[run.len() - 1] as usize];
+        run[1..].iter().for_each(|_| self.absorb_next(run[0]));
+        let node = self.node(run[0]);
+        (node.lane, node.epoch) = (lane, epoch);
+        self.carve(run[0], size)
+    }
+
+    /// The bytes in chunks of which nothing is in use.
+    pub fn idle(&self) -> usize {
+        self.chunks.iter().flatten().filter(|chunk| chunk.blocks_in_use == 0).map(|chunk| chunk.size).sum()
+    }
+
+    /// The largest run of free blocks.
+    pub fn largest_free(&self) -> usize {
+        let is_free = |index: u32| self.nodes[index as usize].lane != IN_USE;
+        let starts = (0..self.lanes.len() as Lane).flat_map(|lane| self.free_nodes(lane));
+        let length = |start| {
+            let run = std::iter::successors(Some(start), |&index: &u32| Some(self.nodes[index as usize].after));
+            run.take_while(|&index| is_free(index)).map(|index| self.nodes[index as usize].size).sum()
+        };
+        starts.filter(|&start| !is_free(self.nodes[start as usize].before)).map(length).max().unwrap_or(0)
+    }
+
+    /// Removes idle chunks, the newest first, while at least `keep` bytes stay. With `None`, removes every chunk.
+    pub fn evict(&mut self, keep: Option<usize>) -> Vec<Evicted<S, C>> {
+        let mut evicted = Vec::new();
+        for index in (0..self.chunks.len()).rev() {
+            let may_go = |chunk: &mut Chunk<C>| {
+                keep.is_none_or(|keep| chunk.blocks_in_use == 0 && self.size - chunk.size >= keep)
+            };
+            let Some(chunk) = self.chunks[index].take_if(may_go) else { continue };
+            let after = |&index: &u32| Some(self.nodes[index as usize].after).filter(|&after| after != 0);
+            let nodes: Vec<_> = std::iter::successors(Some(chunk.first), after).collect();
+            let last_uses = self.last_uses(&nodes);
+            for index in nodes {
+                if self.node(index).lane != IN_USE {
+                    self.unlist(index);
+                }
+                self.discard_node(index);
+            }
+            self.size -= chunk.size;
+            evicted.push(Evicted { memory: chunk.memory, last_uses, is_idle: chunk.blocks_in_use == 0 });
+        }
+        evicted
+    }
+}

@@ -1,0 +1,346 @@
+//! The stream-ordered pool. An arena and a fixed-size allocator are settings of it.
+//!
+//! Allocating and freeing take one lock and constant time. Only a miss does more, in this order: it collects what
+//! other streams have finished with, merges neighbours, grows, makes the stream wait for another's blocks, and last
+//! trades idle chunks for a larger one. Growing comes before waiting so that one stream does not stall another.
+
+mod bins;
+mod books;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use self::books::{Books, CLEAN, Lane, Taken};
+use crate::device::{IMPOSSIBLE_SIZE, Point, Timeline};
+use crate::error::{Error, Result, Status, error, refuse};
+use crate::memory::allocation::Allocation;
+use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, CAPTURING, Return, Strategy};
+use crate::os::sync::{Finally, Lock};
+use crate::os::wait::Patience;
+use crate::registry::{Held, Id, Thread, release};
+
+/// A pool grows by at least this, or a fraction of what it has: few calls upstream, and little to spare.
+const LEAST_GROWTH: usize = 2 << 20;
+const GROWTH_DIVISOR: usize = 32;
+/// Lanes are collected when there are this many, or twice as many as the last collection left.
+const MANY_LANES: usize = 16;
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Growing {
+        initial: usize,
+        maximum: Option<usize>,
+    },
+    /// One reservation, never grown or trimmed.
+    Arena {
+        size: usize,
+    },
+    /// Every block has one size.
+    FixedSize {
+        block: usize,
+        blocks_per_chunk: usize,
+    },
+}
+
+pub struct Usage {
+    pub in_use: usize,
+    pub reserved: usize,
+    pub largest_free: usize,
+}
+
+/// Counts a chunk against the maximum from before it is allocated until it has really gone back.
+struct Reservation {
+    reserved: Arc<AtomicUsize>,
+    size: usize,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.reserved.fetch_sub(self.size, AcqRel);
+    }
+}
+
+pub struct Pool {
+    /// A lane's key is its timeline's address, which is not reused while the lane holds the timeline.
+    books: Lock<Books<Arc<Timeline>, Held<Allocation>>>,
+    upstream: Held<Allocator>,
+    initial: usize,
+    maximum: usize,
+    /// For a fixed-size allocator, the size of a block and of a chunk.
+    fixed: Option<(usize, usize)>,
+    is_arena: bool,
+    reserved: Arc<AtomicUsize>,
+    /// How many threads are between reserving a chunk and entering it in the books.
+    growing: AtomicUsize,
+    lane_limit: AtomicUsize,
+}
+
+#[inline]
+fn key(stream: &Arc<Timeline>) -> usize {
+    Arc::as_ptr(stream) as usize
+}
+
+fn rounded(size: usize) -> Result<usize> {
+    if size >= IMPOSSIBLE_SIZE {
+        refuse!(OutOfMemory, "{size} bytes is an impossible size");
+    }
+    Ok(size.next_multiple_of(ALIGNMENT))
+}
+
+pub fn create(thread: &Thread, upstream: &Held<Allocator>, shape: Shape) -> Result<Id> {
+    let (initial, maximum, fixed) = match shape {
+        Shape::Growing { initial, maximum: Some(maximum) } if initial > maximum => {
+            refuse!(InvalidArgument, "the initial size, {initial}, is above the maximum, {maximum}")
+        }
+        Shape::Growing { initial, maximum } => (rounded(initial)?, maximum.and_then(|most| rounded(most).ok()), None),
+        Shape::Arena { size: 0 } | Shape::FixedSize { block: 0, .. } => refuse!(InvalidArgument, "the size is zero"),
+        Shape::Arena { size } => (rounded(size)?, Some(rounded(size)?), None),
+        Shape::FixedSize { block, blocks_per_chunk } => {
+            let block = rounded(block)?;
+            let count = if blocks_per_chunk == 0 { (LEAST_GROWTH / block).max(1) } else { blocks_per_chunk };
+            (0, None, Some((block, rounded(block.saturating_mul(count))?)))
+        }
+    };
+    Allocator::stack(thread, &[upstream], None, || {
+        let pool = Pool {
+            books: Lock::new(Books::new()),
+            upstream: upstream.clone(),
+            initial,
+            maximum: maximum.unwrap_or(usize::MAX),
+            fixed,
+            is_arena: matches!(shape, Shape::Arena { .. }),
+            reserved: Arc::default(),
+            growing: AtomicUsize::new(0),
+            lane_limit: AtomicUsize::new(MANY_LANES),
+        };
+        if initial > 0 {
+            let stream = &upstream.device.default_stream;
+            pool.add_chunk(thread, (initial, 0), stream, |upstream| upstream.serve(thread, initial, stream))?;
+        }
+        Ok(pool)
+    })
+}
+
+impl Pool {
+    pub fn of(allocator: &Allocator) -> Result<&Self> {
+        allocator.layer("a pool, an arena or a fixed-size allocator")
+    }
+
+    pub fn usage(&self) -> Usage {
+        let books = self.books.lock();
+        Usage { in_use: books.in_use, reserved: books.size, largest_free: books.largest_free() }
+    }
+
+    /// Adds a chunk of `size` bytes, and hands out its first `wanted` unless that is zero.
+    fn add_chunk(
+        &self,
+        thread: &Thread,
+        (size, wanted): (usize, usize),
+        stream: &Arc<Timeline>,
+        allocate: impl FnOnce(&Allocator) -> Result<Block>,
+    ) -> Result<Option<Taken>> {
+        let within = |reserved: usize| reserved.checked_add(size).filter(|&total| total <= self.maximum);
+        self.reserved.fetch_update(AcqRel, Acquire, within).map_err(|_| self.at_maximum())?;
+        let reservation = Reservation { reserved: self.reserved.clone(), size };
+        let chunk = Allocation::internal(thread, &self.upstream, allocate)?;
+        chunk.attach(Box::new(reservation));
+        // An upstream pool's block is safe only in the order of the stream that it was allocated on.
+        let epoch = match chunk.is_stream_ordered() {
+            true => stream.note().and_then(|epoch| epoch.ok_or(CAPTURING)).inspect_err(|_| chunk.lose())?,
+            false => Timeline::START,
+        };
+        let mut books = self.books.lock();
+        let (range, lane) = ((chunk.address(), size), Self::lane_for(&mut books, stream, epoch));
+        let node = books.add_chunk(chunk, range, (lane, epoch));
+        Ok((wanted > 0).then(|| books.take_from(node, wanted)))
+    }
+
+    fn at_maximum(&self) -> Error {
+        error!(OutOfMemory, "its maximum is {}", self.maximum)
+    }
+
+    #[inline]
+    fn lane_for(books: &mut Books<Arc<Timeline>, Held<Allocation>>, stream: &Arc<Timeline>, epoch: u64) -> Lane {
+        if stream.passed() >= epoch { CLEAN } else { books.open_lane(key(stream), stream) }
+    }
+
+    fn grow(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Taken> {
+        self.growing.fetch_add(1, AcqRel);
+        let _done = Finally(|| _ = self.growing.fetch_sub(1, AcqRel));
+        let reserved = self.reserved.load(Acquire);
+        let usual = self.fixed.map_or(LEAST_GROWTH.max(reserved / GROWTH_DIVISOR), |(_, chunk)| chunk);
+        // A whole number of blocks, so that a program that asks for one size can have all of the maximum.
+        let generous = (usual.min(self.maximum.saturating_sub(reserved)) / size).max(1) * size;
+        let add =
+            |chunk| self.add_chunk(thread, (chunk, size), stream, |upstream| upstream.allocate(thread, chunk, stream));
+        let taken = match add(generous) {
+            Err(error) if error.status == Status::OutOfMemory && generous > size => add(size),
+            outcome => outcome,
+        };
+        Ok(taken?.expect("a block was asked for"))
+    }
+
+    /// Cleans the blocks that other streams have finished with. This is where their events get recorded.
+    fn collect(&self, own: &Arc<Timeline>) -> Result<()> {
+        let mut others = self.books.lock().streams();
+        others.retain(|(stream, _)| !Arc::ptr_eq(stream, own));
+        for (stream, newest) in &others {
+            // A stream that fails keeps its blocks.
+            let polled = stream.obstacle(*newest).and_then(|_| stream.catch_up());
+            polled.or_else(|error| if error.is_down() { Err(error) } else { Ok(()) })?;
+        }
+        let mut books = self.books.lock();
+        for (stream, _) in &others {
+            if let Some(lane) = books.lane(key(stream)) {
+                books.transfer(lane, stream.passed(), CLEAN, Timeline::START);
+                books.close_lane_if_empty(key(stream));
+            }
+        }
+        self.lane_limit.store(MANY_LANES.max(2 * books.lane_count()), Relaxed);
+        Ok(())
+    }
+
+    /// Takes blocks that `own` may use as they are.
+    fn gather(&self, size: usize, own: &Arc<Timeline>) -> Option<Taken> {
+        let mut books = self.books.lock();
+        let run = books.find_run(size, |stream| Arc::ptr_eq(stream, own))?;
+        Some(books.take_run(&run, size))
+    }
+
+    /// Makes `own` wait for other streams, whose blocks then become its own.
+    fn borrow(&self, size: usize, own: &Arc<Timeline>) -> Result<Option<Taken>> {
+        let mut capturing: Vec<Arc<Timeline>> = Vec::new();
+        loop {
+            if let Some(taken) = self.gather(size, own) {
+                return Ok(Some(taken));
+            }
+            let books = self.books.lock();
+            let run = books.find_run(size, |stream| !capturing.iter().any(|other| Arc::ptr_eq(stream, other)));
+            let Some(lenders) = run.map(|run| books.last_uses(&run)) else { return Ok(None) };
+            drop(books);
+            for (lender, epoch) in lenders.into_iter().filter(|(lender, _)| !Arc::ptr_eq(lender, own)) {
+                if !lender.order_before(epoch, own)? {
+                    capturing.push(lender);
+                    continue;
+                }
+                // A new epoch, taken after the wait: a third stream that later waits for `own` must wait for that too.
+                let renewed = own.note()?.ok_or(CAPTURING)?;
+                let mut books = self.books.lock();
+                if let Some(from) = books.lane(key(&lender)) {
+                    let to = Self::lane_for(&mut books, own, renewed);
+                    books.transfer(from, epoch, to, renewed);
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn miss(&self, thread: &Thread, size: usize, own: &Arc<Timeline>) -> Result<Taken> {
+        let mut patience = Patience::new();
+        loop {
+            self.collect(own)?;
+            let (reserved, in_books) = (self.reserved.load(Acquire), self.books.lock().size);
+            if let Some(taken) = self.gather(size, own) {
+                return Ok(taken);
+            }
+            let cause = match self.grow(thread, size, own) {
+                Err(error) if error.status == Status::OutOfMemory => error,
+                outcome => return outcome,
+            };
+            if let Some(taken) = self.borrow(size, own)? {
+                return Ok(taken);
+            }
+            if self.trade_in(thread, size) {
+                continue;
+            }
+            // The room may have gone to another thread's chunk, which is about to be ours too. A callback cannot
+            // wait for that, since the thread may be its own.
+            let is_changing = self.growing.load(Acquire) > 0
+                || (self.reserved.load(Acquire), self.books.lock().size) != (reserved, in_books);
+            if !is_changing || thread.is_nested() || patience.has_run_out() {
+                return Err(self.exhausted(size, &cause));
+            }
+            patience.pause();
+        }
+    }
+
+    /// Gives up the idle chunks if that could make room for `size`.
+    fn trade_in(&self, thread: &Thread, size: usize) -> bool {
+        let books = self.books.lock();
+        let (idle, busy) = (books.idle(), books.size - books.idle());
+        drop(books);
+        let could_fit = || self.upstream.device.backend.total_memory().is_ok_and(|total| size <= total);
+        let helps = !self.is_arena && idle > 0 && busy + size <= self.maximum && could_fit();
+        let evicted = helps && self.evict(Some(0));
+        release::settle(thread);
+        evicted
+    }
+
+    /// Drops chunks, which go back upstream once their streams have passed the frees in them.
+    fn evict(&self, keep: Option<usize>) -> bool {
+        let chunks = self.books.lock().evict(keep);
+        for chunk in &chunks {
+            for (timeline, epoch) in &chunk.last_uses {
+                chunk.memory.used_until(&Point { timeline: timeline.clone(), epoch: *epoch });
+            }
+            if !chunk.is_idle {
+                chunk.memory.lose();
+            }
+        }
+        !chunks.is_empty()
+    }
+
+    fn exhausted(&self, size: usize, cause: &Error) -> Error {
+        let Usage { in_use, reserved, largest_free } = self.usage();
+        let error = error!(
+            OutOfMemory,
+            "the pool is out of memory: requested {size} bytes, in use {in_use}, reserved {reserved}, largest free \
+             {largest_free}; it cannot grow: {}",
+            cause.message
+        );
+        error.with_code(cause.code)
+    }
+}
+
+impl Strategy for Pool {
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        let padded = match self.fixed {
+            None => size.next_multiple_of(ALIGNMENT),
+            Some((block, _)) if size <= block => block,
+            Some((block, _)) => refuse!(InvalidArgument, "{size} bytes do not fit the fixed block size, {block}"),
+        };
+        let mut books = self.books.lock();
+        let lane = books.lane(key(stream));
+        // Streams that come and go each leave a lane behind.
+        let is_crowded = lane.is_none() && books.lane_count() >= self.lane_limit.load(Relaxed);
+        let quick = if is_crowded { None } else { books.take(lane, padded) };
+        drop(books);
+        let Taken { address, node } = match quick {
+            Some(taken) => taken,
+            None => self.miss(thread, padded, stream)?,
+        };
+        Ok(Block { note: node, ..Block::new(address, size, Return::AtOnce) })
+    }
+
+    fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        let mut books = self.books.lock();
+        let lane = Self::lane_for(&mut books, at.stream, at.epoch);
+        books.give(block.note, lane, at.epoch);
+        Ok(())
+    }
+
+    fn trim(&self, keep: Option<usize>) -> Result<()> {
+        if !self.is_arena {
+            self.evict(Some(keep.unwrap_or(self.initial)));
+        }
+        Ok(())
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.evict(None);
+        // The default stream outlives the pool, and nobody else may ask after the events recorded on it.
+        let _ = self.upstream.device.default_stream.catch_up();
+        Ok(())
+    }
+}

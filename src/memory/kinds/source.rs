@@ -1,0 +1,32 @@
+//! A device's own memory: plain, pinned on the host, or managed.
+
+use std::sync::Arc;
+
+use crate::device::{Backend, Memory, Timeline};
+use crate::error::{Error, Result};
+use crate::memory::allocator::{Allocator, At, Block, Return, Strategy};
+use crate::registry::{Id, Thread};
+
+struct Source {
+    backend: Arc<dyn Backend>,
+    memory: Memory,
+}
+
+pub fn create(thread: &Thread, ordinal: i32, memory: Memory) -> Result<Id> {
+    Allocator::source(thread, ordinal, None, |device| Ok(Source { backend: device.backend.clone(), memory }))
+}
+
+impl Strategy for Source {
+    fn allocate(&self, _: &Thread, size: usize, _: &Arc<Timeline>) -> Result<Block> {
+        let address = self.backend.allocate(self.memory, size).map_err(|error| match error.code {
+            0 => error,
+            code => Error::format(error.status, format_args!("{} for {size} bytes", error.message)).with_code(code),
+        })?;
+        Ok(Block::new(address, size, Return::WhenIdle))
+    }
+
+    fn free(&self, block: Block, _: At<'_>) -> Result<()> {
+        // SAFETY: a block comes back once, and only when its streams have passed the free.
+        unsafe { self.backend.free(self.memory, block.address, block.size) }
+    }
+}

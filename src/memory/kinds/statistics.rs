@@ -1,0 +1,105 @@
+//! Counts what passes through, in nested scopes.
+
+use std::sync::Arc;
+
+use crate::device::Timeline;
+use crate::error::{Result, refuse};
+use crate::memory::allocator::{Allocator, At, Block, Strategy};
+use crate::os::sync::Lock;
+use crate::registry::{Held, Id, Thread};
+
+const MOST_SCOPES: usize = 1024;
+
+/// `current` is negative in a scope that has freed more than it has allocated.
+#[derive(Clone, Copy, Default)]
+pub struct Figure {
+    pub current: i64,
+    pub peak: i64,
+    pub total: i64,
+}
+
+impl Figure {
+    fn change(amount: i64) -> Self {
+        Self { current: amount, peak: amount.max(0), total: amount.max(0) }
+    }
+
+    /// Adds what happened after all that this has seen.
+    fn append(&mut self, later: Self) {
+        self.peak = self.peak.max(self.current + later.peak);
+        self.current += later.current;
+        self.total = self.total.saturating_add(later.total);
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Figures {
+    pub bytes: Figure,
+    pub allocations: Figure,
+}
+
+impl Figures {
+    fn append(&mut self, later: Self) {
+        self.bytes.append(later.bytes);
+        self.allocations.append(later.allocations);
+    }
+}
+
+pub struct Statistics {
+    upstream: Held<Allocator>,
+    /// Never empty. Only the innermost counts; it is appended to the one around it when it ends.
+    scopes: Lock<Vec<Figures>>,
+}
+
+pub fn create(thread: &Thread, upstream: &Held<Allocator>) -> Result<Id> {
+    let make = || Ok(Statistics { upstream: upstream.clone(), scopes: Lock::new(vec![Figures::default()]) });
+    Allocator::stack(thread, &[upstream], None, make)
+}
+
+impl Statistics {
+    pub fn of(allocator: &Allocator) -> Result<&Self> {
+        allocator.layer("a statistics adaptor")
+    }
+
+    fn count(&self, size: usize, sign: i64) {
+        let change = Figures { bytes: Figure::change(size as i64 * sign), allocations: Figure::change(sign) };
+        self.scopes.lock().last_mut().expect("the outermost scope never ends").append(change);
+    }
+
+    /// Since the adaptor was created, whatever scopes are open.
+    pub fn overall(&self) -> Figures {
+        self.scopes.lock().iter().fold(Figures::default(), |mut all, &scope| {
+            all.append(scope);
+            all
+        })
+    }
+
+    pub fn push(&self) -> Result<()> {
+        let mut scopes = self.scopes.lock();
+        if scopes.len() > MOST_SCOPES {
+            refuse!(InvalidArgument, "at most {MOST_SCOPES} scopes can be open");
+        }
+        scopes.push(Figures::default());
+        Ok(())
+    }
+
+    pub fn pop(&self) -> Result<Figures> {
+        let mut scopes = self.scopes.lock();
+        let [.., outer, inner] = &mut scopes[..] else { refuse!(InvalidArgument, "no scope is open") };
+        let figures = *inner;
+        outer.append(figures);
+        scopes.pop();
+        Ok(figures)
+    }
+}
+
+impl Strategy for Statistics {
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        self.upstream.allocate(thread, size, stream).inspect(|_| self.count(size, 1))
+    }
+
+    fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        // First, or another thread could be counted with the same memory.
+        self.count(block.size, -1);
+        self.upstream.free(block, at)
+    }
+}

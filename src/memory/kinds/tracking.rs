@@ -1,0 +1,72 @@
+//! Remembers what is outstanding, and where it was allocated.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use crate::device::Timeline;
+use crate::error::Result;
+use crate::memory::allocator::{Allocator, At, Block, Strategy};
+use crate::os::hash::IntMap;
+use crate::os::sync::Lock;
+use crate::os::{loader, stack};
+use crate::registry::{Held, Id, Thread};
+
+const MOST_FRAMES: usize = 32;
+
+#[derive(Clone)]
+pub struct Outstanding {
+    pub address: usize,
+    pub size: usize,
+    stream: usize,
+    backtrace: Vec<usize>,
+}
+
+pub struct Tracking {
+    upstream: Held<Allocator>,
+    with_backtraces: bool,
+    outstanding: Lock<IntMap<usize, Outstanding>>,
+}
+
+pub fn create(thread: &Thread, upstream: &Held<Allocator>, with_backtraces: bool) -> Result<Id> {
+    let make = || Ok(Tracking { upstream: upstream.clone(), with_backtraces, outstanding: Lock::default() });
+    Allocator::stack(thread, &[upstream], None, make)
+}
+
+impl Tracking {
+    pub fn of(allocator: &Allocator) -> Result<&Self> {
+        allocator.layer("a tracking adaptor")
+    }
+
+    /// By address.
+    pub fn outstanding(&self) -> Vec<Outstanding> {
+        let mut all: Vec<_> = self.outstanding.lock().values().cloned().collect();
+        all.sort_by_key(|allocation| allocation.address);
+        all
+    }
+
+    pub fn report(&self) -> String {
+        let (mut text, mut places) = (String::new(), IntMap::default());
+        for Outstanding { address, size, stream, backtrace } in self.outstanding() {
+            let _ = writeln!(text, "{address:#x}: {size} bytes on stream {stream:#x}");
+            for frame in backtrace {
+                let _ = writeln!(text, "    {}", places.entry(frame).or_insert_with(|| loader::describe(frame)));
+            }
+        }
+        text
+    }
+}
+
+impl Strategy for Tracking {
+    fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        let block = self.upstream.allocate(thread, size, stream)?;
+        let backtrace = if self.with_backtraces { stack::backtrace(MOST_FRAMES) } else { Vec::new() };
+        let entry = Outstanding { address: block.address, size, stream: stream.raw.native(), backtrace };
+        self.outstanding.lock().insert(block.address, entry);
+        Ok(block)
+    }
+
+    fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        self.outstanding.lock().remove(&block.address);
+        self.upstream.free(block, at)
+    }
+}

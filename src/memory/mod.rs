@@ -1,0 +1,10 @@
+//! Allocators, and the memory that they hand out.
+
+pub mod allocation;
+pub mod allocator;
+pub mod binding;
+pub mod default;
+pub mod description;
+pub mod kinds;
+pub mod pointers;
+pub mod pressure;

@@ -1,0 +1,42 @@
+//! Walks this thread's stack with the system's unwinder, which allocates nothing and needs no frame pointers.
+
+use std::ffi::{c_int, c_void};
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(step: extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void) -> c_int;
+    fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+}
+
+pub struct Frame {
+    pub function: usize,
+    pub return_address: usize,
+}
+
+/// Visits frames from the innermost outwards until `test` is true of one.
+pub fn any_frame<F: FnMut(Frame) -> bool>(test: F) -> bool {
+    extern "C" fn step<F: FnMut(Frame) -> bool>(frame: *mut c_void, data: *mut c_void) -> c_int {
+        const CONTINUE: c_int = 0;
+        const STOP: c_int = 4;
+        // SAFETY: the unwinder passes a live frame, and `data` is the pair below.
+        unsafe {
+            let (test, found) = &mut *data.cast::<(F, bool)>();
+            *found = test(Frame { function: _Unwind_GetRegionStart(frame), return_address: _Unwind_GetIP(frame) });
+            if *found { STOP } else { CONTINUE }
+        }
+    }
+    let mut data = (test, false);
+    // SAFETY: `data` outlives the walk.
+    unsafe { _Unwind_Backtrace(step::<F>, (&raw mut data).cast()) };
+    data.1
+}
+
+/// The return addresses of the innermost frames.
+pub fn backtrace(most: usize) -> Vec<usize> {
+    let mut addresses = Vec::with_capacity(most);
+    any_frame(|frame| {
+        addresses.extend((frame.return_address != 0).then_some(frame.return_address));
+        addresses.len() == most
+    });
+    addresses
+}

@@ -1,0 +1,183 @@
+//! From an id to its object, without a lock.
+
+use super::id::{self, Id, Kind};
+use super::object::Object;
+use super::reference::{Held, Ref, Weak};
+use super::slot::Slot;
+use super::state::{ALIAS, DOWN, LIVE, OCCUPIED, Retired, State};
+use super::table::{self, Vacancy};
+use super::thread::Thread;
+use super::{Registry, hold};
+use crate::error::{Error, Result, Status, error};
+
+pub const TAKEN: Error =
+    Error::new(Status::RuntimeDown, "its runtime, or one that it depends on, was shut down or reset; create it anew");
+
+#[inline]
+fn slot_of(registry: &Registry, id: Id) -> Result<&'static Slot> {
+    match registry.table.get(id.index()) {
+        Some(slot) if id.tag() == registry.tag => Ok(slot),
+        _ => Err(foreign(id)),
+    }
+}
+
+#[cold]
+fn foreign(id: Id) -> Error {
+    if id.is_null() {
+        error!(InvalidId, "the id is null")
+    } else if id::is_inherited(id.tag()) {
+        error!(Forked, "id {:#x} belongs to the parent process; create the object anew after a fork", id.0)
+    } else if id.0 >> 32 == 0 || id.0 >> 32 == u64::from(u32::MAX) {
+        error!(InvalidId, "id {:#x} was never issued; if it was cut to 32 bits, declare it as uint64_t", id.0)
+    } else {
+        error!(InvalidId, "id {:#x} was never issued by this copy of cukeep", id.0)
+    }
+}
+
+/// Says why `state` does not admit `id`.
+#[cold]
+fn refusal(id: Id, state: State) -> Error {
+    let stamp = id.stamp();
+    if stamp == state.stamp() && state.has(LIVE) {
+        if state.has(DOWN) { TAKEN } else { error!(OutOfMemory, "id {:#x} has too many dependants", id.0) }
+    } else if stamp.kind().is_some() && (stamp == state.stamp() || stamp.generation() < state.stamp().generation()) {
+        error!(Stale, "id {:#x} was destroyed earlier", id.0)
+    } else {
+        error!(InvalidId, "id {:#x} was never issued", id.0)
+    }
+}
+
+impl Id {
+    /// Refuses an id of another kind. Null passes.
+    #[inline]
+    pub fn expect(self, kind: Kind) -> Result<Self> {
+        #[cold]
+        fn mismatch(id: Id, wanted: Kind) -> Error {
+            match id.stamp().kind() {
+                Some(kind) if id.tag() == super::get().tag || id::is_inherited(id.tag()) => {
+                    error!(InvalidId, "id {:#x} names {}, not {}", id.0, kind.noun(), wanted.noun())
+                }
+                _ => Error { status: Status::InvalidId, ..foreign(id) },
+            }
+        }
+        if self.is(kind) || self.is_null() { Ok(self) } else { Err(mismatch(self, kind)) }
+    }
+}
+
+/// The object's native pointer. Writes nothing to shared memory.
+#[inline]
+pub fn native(id: Id) -> Result<usize> {
+    let slot = slot_of(super::get(), id)?;
+    let mut state = slot.state.load();
+    if state.admits(id.stamp()) {
+        let native = slot.native();
+        state = slot.state.load();
+        if state.admits(id.stamp()) {
+            return Ok(native);
+        }
+    }
+    Err(refusal(id, state))
+}
+
+/// A reference to the object that `id` names.
+#[inline]
+pub fn pin(thread: &Thread, id: Id) -> Result<Ref> {
+    let slot = slot_of(thread.registry, id)?;
+    match slot.state.pin_if(|state| state.admits(id.stamp()) && state.has(OCCUPIED)) {
+        // SAFETY: `pin_if` counted the reference.
+        Ok(_) => Ok(unsafe { Ref::from_counted(slot) }),
+        Err(state) if state.admits(id.stamp()) && state.has(ALIAS) => pin_through_alias(thread.registry, slot, id),
+        Err(state) => Err(refusal(id, state)),
+    }
+}
+
+/// The object of a clone that is not yet destroyed.
+fn target(registry: &Registry, alias: &Slot, id: Id) -> Result<Weak> {
+    let (index, stamp) = alias.target();
+    let state = alias.state.load();
+    if state.stamp() != id.stamp() || !state.has(LIVE) {
+        return Err(refusal(id, state));
+    }
+    Ok(Weak { slot: registry.table.at(index), stamp })
+}
+
+fn pin_through_alias(registry: &Registry, alias: &Slot, id: Id) -> Result<Ref> {
+    match target(registry, alias, id)?.upgrade() {
+        Some(object) if object.is_down() => Err(TAKEN),
+        Some(object) => Ok(object),
+        None => Err(refusal(id, alias.state.load())),
+    }
+}
+
+#[inline]
+pub fn find<T: Object>(thread: &Thread, id: Id, kind: Kind) -> Result<Held<T>> {
+    pin(thread, id.expect(kind)?)?.downcast().ok_or_else(|| {
+        error!(InvalidArgument, "id {:#x} names an adopted handle, whose library cukeep does not know", id.0)
+    })
+}
+
+/// Like [`pin`], but also after a takedown; `None` if the object is no more.
+pub fn find_even_if_down(thread: &Thread, id: Id) -> Result<Option<Ref>> {
+    let slot = slot_of(thread.registry, id)?;
+    let state = slot.state.load();
+    if state.stamp() != id.stamp() || !state.has(LIVE) {
+        return Err(refusal(id, state));
+    }
+    let object = if state.has(ALIAS) { target(thread.registry, slot, id)? } else { Weak { slot, stamp: id.stamp() } };
+    Ok(object.upgrade())
+}
+
+/// Issues another id for an object.
+pub(super) fn issue(thread: &Thread, object: &Ref) -> Result<Id> {
+    let slot = object.slot();
+    let kind = slot.state.load().stamp().kind().expect("an object has a kind");
+    let vacancy = Vacancy::new(thread)?;
+    let reference = object.clone();
+    if kind == Kind::Hold {
+        hold::begin(thread);
+    }
+    let id = vacancy.alias(kind, slot);
+    reference.into_counted();
+    // A takedown marks objects first and looks for their clones second. This update comes after the clone is
+    // published, so either the takedown finds the clone or the clone finds the mark.
+    if slot.state.set(0).has(DOWN) {
+        retire(thread, id)?;
+        return Err(TAKEN);
+    }
+    Ok(id)
+}
+
+pub fn clone(thread: &Thread, id: Id) -> Result<Id> {
+    issue(thread, &pin(thread, id)?)
+}
+
+/// Destroys an id. If it was the object's last reference, the object is left on the thread's pending list.
+#[inline]
+pub fn retire(thread: &Thread, id: Id) -> Result<()> {
+    let slot = match slot_of(thread.registry, id) {
+        Ok(slot) => slot,
+        Err(error) if id.is_null() || error.status == Status::Forked => return Ok(()),
+        Err(error) => return Err(error),
+    };
+    match slot.state.retire(id.stamp()).map_err(|state| refusal(id, state))? {
+        Retired::Nothing => {}
+        // SAFETY: the id's reference is now ours.
+        Retired::LastReference => thread.pending.push(unsafe { Ref::from_counted(slot) }),
+        Retired::AliasReference => {
+            // SAFETY: the clone's reference is now ours, and so is the slot that names its object.
+            drop(unsafe { Ref::from_counted(thread.registry.table.at(slot.target().0)) });
+            table::recycle(thread, slot);
+        }
+        Retired::Slot => table::recycle(thread, slot),
+    }
+    if id.is(Kind::Hold) {
+        hold::end(thread);
+    }
+    Ok(())
+}
+
+/// `retire` for a caller that settles next.
+#[inline]
+pub fn destroy(thread: &Thread, id: Id) -> Result<()> {
+    retire(thread, id)
+}

@@ -1,0 +1,141 @@
+//! What a slot holds.
+
+use std::any::Any;
+use std::ffi::c_void;
+
+use super::reference::Ref;
+use super::runtime::{self, Runtime};
+use super::thread::Thread;
+use crate::error::{Result, error};
+
+/// Why an object cannot be released yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wait {
+    Hold,
+    Capture,
+    Stream,
+}
+
+/// Something that cukeep created and knows how to release. It owns references to its parents, and dropping it lets
+/// them go. No method is called under a lock, unless it says so.
+pub trait Object: Any + Send + Sync {
+    /// Up to two of the parents that it owns. The first is the one whose reset destroys it.
+    fn parents(&self) -> [Option<&Ref>; 2] {
+        [None, None]
+    }
+
+    fn device(&self) -> Option<i32> {
+        None
+    }
+
+    /// Polled before `release`, and must not wait. After an error the release counts as failed and is not tried.
+    fn obstacle(&self) -> Result<Option<Wait>> {
+        Ok(None)
+    }
+
+    /// Destroys the native object. Called at most once.
+    fn release(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called instead of `release` when a reset has destroyed the object.
+    fn discard(&mut self) {}
+
+    /// Called when the object enters the queue, perhaps from a finalizer: no foreign code, no waiting.
+    fn queued(&self) {}
+}
+
+pub type PlainFunction = unsafe extern "C-unwind" fn(*mut c_void);
+pub type FallibleFunction = unsafe extern "C-unwind" fn(*mut c_void, *mut c_void) -> i32;
+
+/// The user's destructor, in either of its two shapes.
+#[derive(Clone, Copy)]
+pub struct Destructor {
+    function: FallibleFunction,
+    context: usize,
+}
+
+impl Destructor {
+    /// # Safety
+    /// Until its runtime is down, `function` may be called once, on any thread, with the adopted pointer.
+    #[inline]
+    pub unsafe fn plain(function: Option<PlainFunction>) -> Self {
+        unsafe extern "C-unwind" fn call(native: *mut c_void, function: *mut c_void) -> i32 {
+            // SAFETY: the context is the optional function that `plain` was given.
+            if let Some(function) = unsafe { std::mem::transmute::<*mut c_void, Option<PlainFunction>>(function) } {
+                // SAFETY: promised by the caller of `plain`.
+                unsafe { function(native) };
+            }
+            0
+        }
+        Self { function: call, context: function.map_or(0, |function| function as usize) }
+    }
+
+    /// # Safety
+    /// As for `plain`, with `context` as the second argument.
+    pub unsafe fn fallible(function: Option<FallibleFunction>, context: usize) -> Self {
+        // SAFETY: there is no function to call.
+        function.map_or_else(|| unsafe { Self::plain(None) }, |function| Self { function, context })
+    }
+}
+
+pub enum Body {
+    /// Lives in the slot itself, so that adopting allocates nothing. The reference is to its runtime.
+    Adopted(Destructor, Option<Ref>),
+    Object(Box<dyn Object>),
+}
+
+impl Body {
+    #[inline]
+    pub fn parents(&self) -> [Option<&Ref>; 2] {
+        match self {
+            Self::Adopted(_, runtime) => [runtime.as_ref(), None],
+            Self::Object(object) => object.parents(),
+        }
+    }
+
+    #[inline]
+    pub fn object(&self) -> Option<&dyn Object> {
+        match self {
+            Self::Adopted(..) => None,
+            Self::Object(object) => Some(&**object),
+        }
+    }
+
+    pub fn device(&self) -> Option<i32> {
+        match self {
+            Self::Adopted(_, runtime) => runtime.as_ref()?.body().device(),
+            Self::Object(object) => object.device(),
+        }
+    }
+
+    #[inline]
+    pub fn obstacle(&self) -> Result<Option<Wait>> {
+        match self {
+            Self::Adopted(_, runtime) => runtime.as_ref().and_then(Runtime::of).map_or(Ok(None), Runtime::obstacle),
+            Self::Object(object) => object.obstacle(),
+        }
+    }
+
+    #[inline]
+    pub fn release(&mut self, thread: &Thread, native: usize) -> Result<()> {
+        match self {
+            Self::Object(object) => object.release(),
+            Self::Adopted(Destructor { function, context }, runtime) => {
+                let (function, context) = (*function, *context);
+                // SAFETY: promised at adoption, and an object is released once.
+                let destroy = move || unsafe { function(native as *mut c_void, context as *mut c_void) };
+                let code = match runtime.as_ref().and_then(Runtime::of) {
+                    // A release is inside the process's gate already.
+                    None => thread.call_foreign(destroy),
+                    runtime => runtime::call(thread, runtime, destroy)?,
+                };
+                if code == 0 {
+                    return Ok(());
+                }
+                let failure = error!(Vendor, "the destructor of the adopted handle {native:#x} returned {code}");
+                Err(super::counters::note_vendor_error(failure.with_code(code)))
+            }
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! The release queue. Pushing takes no lock; the reaper and any thread that flushes work it off together.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use super::counters::Count;
+use super::object::Wait;
+use super::reference::Ref;
+use super::thread::Thread;
+use super::{reaper, release};
+use crate::error::{Error, Result, refuse};
+use crate::gate;
+use crate::os::sync::{Finally, Lock};
+use crate::os::wait::{self, Patience};
+
+/// The newest slot of a stack of pushed objects, and whether a reaper is at work. One word holds both, so a push
+/// either reaches a reaper that is about to end, or learns that it must start one. All updates are `AcqRel`.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Inbox(AtomicU64);
+
+impl Inbox {
+    const AWAKE: u64 = 1 << 32;
+
+    /// `link` stores the older top in the new slot. Returns whether a reaper is at work.
+    fn push(&self, index: u32, link: impl Fn(u32)) -> bool {
+        let pushed = self.0.fetch_update(AcqRel, Acquire, |word| {
+            link(word as u32);
+            Some(word & Self::AWAKE | u64::from(index))
+        });
+        pushed.is_ok_and(|word| word & Self::AWAKE != 0)
+    }
+
+    fn take(&self) -> u32 {
+        self.0.fetch_and(Self::AWAKE, AcqRel) as u32
+    }
+
+    /// True if no reaper was at work: the caller is now responsible for one.
+    pub fn wake(&self) -> bool {
+        self.0.fetch_or(Self::AWAKE, AcqRel) & Self::AWAKE == 0
+    }
+
+    pub fn sleep(&self) {
+        self.0.fetch_and(!Self::AWAKE, AcqRel);
+    }
+
+    pub fn is_awake(&self) -> bool {
+        self.0.load(Acquire) & Self::AWAKE != 0
+    }
+
+    /// An update rather than a load, to be ordered against a `push` or `sleep` on another thread.
+    fn is_empty(&self) -> bool {
+        self.0.fetch_or(0, AcqRel) as u32 == 0
+    }
+}
+
+/// Objects that reached the lists together share a ticket, and so do the parents that their release lets go.
+type Ticket = u64;
+
+struct Entry {
+    object: Ref,
+    ticket: Ticket,
+    wait: Option<Wait>,
+}
+
+#[derive(Default)]
+struct Lists {
+    /// Not tried yet, oldest first.
+    fresh: VecDeque<Entry>,
+    /// Tried and postponed.
+    waiting: VecDeque<Entry>,
+    running: Vec<Ticket>,
+    newest: Ticket,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    pub inbox: Inbox,
+    lists: Lock<Lists>,
+}
+
+/// Queues an object's last reference. Allocates nothing, and waits for nothing.
+pub fn push(thread: &Thread, object: Ref) {
+    if let Some(object) = object.body().object() {
+        object.queued();
+    }
+    thread.count(Count::Queued, 1);
+    let slot = object.into_counted();
+    if !thread.registry.queue.inbox.push(slot.index(), |older| slot.set_next(older)) && !thread.is_held() {
+        reaper::start(thread);
+    }
+}
+
+pub fn has_reaper(thread: &Thread) -> bool {
+    thread.registry.queue.inbox.is_awake()
+}
+
+pub(super) fn is_empty(thread: &Thread) -> bool {
+    let queue = &thread.registry.queue;
+    let lists = queue.lists.lock();
+    queue.inbox.is_empty() && lists.fresh.is_empty() && lists.waiting.is_empty()
+}
+
+pub(super) fn has_waiting(thread: &Thread) -> bool {
+    !thread.registry.queue.lists.lock().waiting.is_empty()
+}
+
+/// Moves the inbox to the lists. Returns a ticket that covers all that was queued so far.
+pub(super) fn collect(thread: &Thread) -> Ticket {
+    let queue = &thread.registry.queue;
+    let mut lists = queue.lists.lock();
+    lists.newest += 1;
+    let (mut index, mut oldest, ticket) = (queue.inbox.take(), 0, lists.newest);
+    while index != 0 {
+        let slot = thread.registry.table.at(index);
+        let older = slot.next();
+        slot.set_next(oldest);
+        (oldest, index) = (index, older);
+    }
+    while oldest != 0 {
+        let slot = thread.registry.table.at(oldest);
+        oldest = slot.next();
+        // SAFETY: `push` left the reference counted.
+        lists.fresh.push_back(Entry { object: unsafe { Ref::from_counted(slot) }, ticket, wait: None });
+    }
+    ticket
+}
+
+/// Tries each release up to `newest` once. Returns whether there was any.
+pub(super) fn work(thread: &Thread, newest: Ticket) -> bool {
+    let polls = thread.registry.queue.lists.lock().waiting.len();
+    let polled = (0..polls).take_while(|_| run_one(thread, |lists| lists.waiting.pop_front())).count();
+    let fresh = |lists: &mut Lists| {
+        if lists.fresh.front()?.ticket <= newest { lists.fresh.pop_front() } else { None }
+    };
+    polled + std::iter::repeat(()).take_while(|()| run_one(thread, fresh)).count() > 0
+}
+
+/// Takes one entry at a time, so that a destructor that blocks holds up nothing but itself.
+fn run_one(thread: &Thread, pick: impl FnOnce(&mut Lists) -> Option<Entry>) -> bool {
+    if thread.is_held() || gate::is_exiting() || thread.is_inherited() {
+        return false;
+    }
+    let lists = &thread.registry.queue.lists;
+    let mut guard = lists.lock();
+    let Some(Entry { object, ticket, .. }) = pick(&mut guard) else { return false };
+    guard.running.push(ticket);
+    drop(guard);
+    thread.count(Count::Queued, -1);
+    let finish = || {
+        if !thread.is_inherited() {
+            let running = &mut lists.lock().running;
+            running.swap_remove(running.iter().position(|&other| other == ticket).expect("it was listed above"));
+        }
+    };
+    let _finish = Finally(&finish);
+    thread.pending.push(object);
+    thread.with_rescue(&finish, || {
+        release::run_pending(thread, |object, wait| {
+            thread.count(Count::Queued, 1);
+            lists.lock().waiting.push_back(Entry { object, ticket, wait: Some(wait) });
+            reaper::resume(thread);
+        });
+    });
+    true
+}
+
+/// Takes the objects that a takedown has marked out of the queue, and drops the queue's references to them.
+pub(super) fn withdraw_taken(thread: &Thread) {
+    collect(thread);
+    let lists = &mut *thread.registry.queue.lists.lock();
+    for list in [&mut lists.fresh, &mut lists.waiting] {
+        let before = list.len();
+        list.retain(|entry| !entry.object.is_down());
+        thread.count(Count::Queued, list.len() as i64 - before as i64);
+    }
+}
+
+/// What the releases up to `newest` still wait for: `Stream` also stands for one that is running or yet to run.
+fn outstanding(thread: &Thread, newest: Ticket) -> Option<Wait> {
+    let lists = thread.registry.queue.lists.lock();
+    if lists.running.iter().chain(lists.fresh.front().map(|entry| &entry.ticket)).any(|&ticket| ticket <= newest) {
+        return Some(Wait::Stream);
+    }
+    let waits = lists.waiting.iter().filter(|entry| entry.ticket <= newest).filter_map(|entry| entry.wait);
+    waits.map(|wait| if wait == Wait::Capture { wait } else { Wait::Stream }).max()
+}
+
+fn check_may_wait(thread: &Thread) -> Result<()> {
+    if gate::is_exiting() {
+        return Err(Error::EXITING);
+    }
+    if thread.is_inherited() {
+        refuse!(Forked, "a destructor forked, and the queue belongs to the parent process");
+    }
+    if thread.is_nested() {
+        refuse!(Busy, "a destructor or callback cannot wait for the release queue, which may be waiting for it");
+    }
+    if thread.is_held() {
+        refuse!(Busy, "a hold keeps the queued releases from running; destroy the hold first");
+    }
+    Ok(())
+}
+
+/// Returns once every release queued so far has run.
+pub fn flush(thread: &Thread) -> Result<()> {
+    check_may_wait(thread)?;
+    let newest = collect(thread);
+    let mut pace = Patience::new();
+    let mut for_capture = None;
+    loop {
+        work(thread, newest);
+        check_may_wait(thread)?;
+        match outstanding(thread, newest) {
+            None => return Ok(()),
+            // The capture may be this thread's own, which cannot end while we wait.
+            Some(Wait::Capture) if for_capture.get_or_insert_with(Patience::new).has_run_out() => {
+                refuse!(Busy, "a stream capture has kept releases from running for {:?}; end it first", wait::limit());
+            }
+            Some(_) => pace.pause(),
+        }
+    }
+}
+
+/// A bounded flush that does what it can, before something is created that needs the room. It is skipped where a
+/// flush is refused.
+pub fn drain(thread: &Thread, patience: &mut Patience) {
+    if check_may_wait(thread).is_err() {
+        return;
+    }
+    release::settle(thread);
+    let newest = collect(thread);
+    patience.excluding(|| work(thread, newest));
+    patience.until(|| {
+        work(thread, newest);
+        check_may_wait(thread).is_err() || outstanding(thread, newest) != Some(Wait::Stream)
+    });
+}

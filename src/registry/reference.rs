@@ -1,0 +1,183 @@
+//! Ways to hold on to an object from inside the library.
+
+use std::any::Any;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::ptr::{self, NonNull};
+
+use super::id::{Id, Stamp};
+use super::object::{Body, Object};
+use super::slot::Slot;
+use super::state::DOWN;
+use super::thread::Thread;
+use crate::error::Result;
+
+/// One counted reference. Dropping it runs no foreign code, so it is safe under a lock.
+pub struct Ref(&'static Slot);
+
+impl Ref {
+    /// # Safety
+    /// The slot holds an object, and the caller owns one of its references.
+    #[inline]
+    pub(super) unsafe fn from_counted(slot: &'static Slot) -> Self {
+        Self(slot)
+    }
+
+    /// Leaves the reference counted and returns its slot.
+    #[inline]
+    pub(super) fn into_counted(self) -> &'static Slot {
+        ManuallyDrop::new(self).0
+    }
+
+    #[inline]
+    pub(super) fn slot(&self) -> &'static Slot {
+        self.0
+    }
+
+    #[inline]
+    pub(super) fn index(&self) -> u32 {
+        self.0.index()
+    }
+
+    #[inline]
+    pub(super) fn body(&self) -> &Body {
+        // SAFETY: the body is initialized and nobody changes it while a reference exists.
+        unsafe { (*self.0.body.get()).assume_init_ref() }
+    }
+
+    #[inline]
+    pub fn get<T: Object>(&self) -> Option<&T> {
+        (self.body().object()? as &dyn Any).downcast_ref()
+    }
+
+    #[inline]
+    pub fn downcast<T: Object>(self) -> Option<Held<T>> {
+        Some(Held { object: NonNull::from(self.get::<T>()?), owner: self })
+    }
+
+    pub fn device(&self) -> Option<i32> {
+        self.body().device()
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.0.state.load().has(DOWN)
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        ptr::eq(self.0, other.0)
+    }
+
+    pub fn downgrade(&self) -> Weak {
+        Weak { slot: self.0, stamp: self.0.state.load().stamp() }
+    }
+}
+
+impl Clone for Ref {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.0.state.add_reference();
+        Self(self.0)
+    }
+}
+
+impl Drop for Ref {
+    #[inline]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn drop_last(slot: &'static Slot) {
+            let thread = Thread::current();
+            // A callback that forked returns, in the child, into frames that hold the parent's objects.
+            if thread.registry.table.get(slot.index()).is_some_and(|ours| ptr::eq(ours, slot)) {
+                thread.pending.push(Ref(slot));
+            }
+        }
+        if !self.0.state.drop_unless_last() {
+            drop_last(self.0);
+        }
+    }
+}
+
+/// A [`Ref`] whose type is known.
+pub struct Held<T> {
+    owner: Ref,
+    object: NonNull<T>,
+}
+
+// SAFETY: it is a shared reference to a `Send + Sync` object, kept alive by `owner`.
+unsafe impl<T: Object> Send for Held<T> {}
+// SAFETY: as above.
+unsafe impl<T: Object> Sync for Held<T> {}
+
+impl<T> Held<T> {
+    #[inline]
+    pub fn reference(&self) -> &Ref {
+        &self.owner
+    }
+
+    #[inline]
+    pub fn into_reference(self) -> Ref {
+        self.owner
+    }
+}
+
+impl<T> Clone for Held<T> {
+    fn clone(&self) -> Self {
+        Self { owner: self.owner.clone(), object: self.object }
+    }
+}
+
+impl<T> Deref for Held<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the object is boxed, and lives as long as `owner`.
+        unsafe { self.object.as_ref() }
+    }
+}
+
+/// Names an object without keeping it alive.
+#[derive(Clone, Copy)]
+pub struct Weak {
+    pub(super) slot: &'static Slot,
+    pub(super) stamp: Stamp,
+}
+
+impl Weak {
+    pub fn upgrade(self) -> Option<Ref> {
+        self.slot.state.pin_if(|state| state.is_referenced(self.stamp)).ok().map(|_| Ref(self.slot))
+    }
+
+    pub fn is_alive(self) -> bool {
+        self.slot.state.load().is_referenced(self.stamp)
+    }
+}
+
+/// An id that cukeep keeps for itself. Unlike a [`Ref`], it does not hold up a shutdown, which revokes it.
+pub struct Token(Id);
+
+impl Token {
+    pub fn new(owned: Id) -> Self {
+        Self(owned)
+    }
+
+    pub fn of(thread: &Thread, object: &Ref) -> Result<Self> {
+        super::lookup::issue(thread, object).map(Self)
+    }
+
+    pub fn id(&self) -> Id {
+        self.0
+    }
+
+    /// Hands the id to the user.
+    pub fn into_id(self) -> Id {
+        ManuallyDrop::new(self).0
+    }
+}
+
+impl Drop for Token {
+    fn drop(&mut self) {
+        let retired = super::lookup::retire(Thread::current(), self.0);
+        debug_assert!(retired.is_ok());
+    }
+}

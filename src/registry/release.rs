@@ -1,0 +1,193 @@
+//! Releasing objects that have lost their last reference: iteratively, children first, and never under a lock.
+
+use std::cell::Cell;
+
+use super::counters::Count;
+use super::object::{Body, Wait};
+use super::reference::Ref;
+use super::slot::Slot;
+use super::state::{DOWN, EDGES, GONE, INTERNAL};
+use super::thread::Thread;
+use super::{graph, queue, table};
+use crate::error::{Error, Status};
+use crate::gate::Barred;
+
+/// The last references that a thread has dropped and not yet dealt with, oldest first, linked through their slots.
+#[derive(Default)]
+pub struct Pending {
+    first: Cell<Option<&'static Slot>>,
+    last: Cell<Option<&'static Slot>>,
+}
+
+impl Pending {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.first.get().is_none()
+    }
+
+    #[inline]
+    pub fn push(&self, object: Ref) {
+        let slot = object.into_counted();
+        slot.set_next(0);
+        match self.last.replace(Some(slot)) {
+            Some(last) => last.set_next(slot.index()),
+            None => self.first.set(Some(slot)),
+        }
+    }
+
+    #[inline]
+    fn pop(&self, thread: &Thread) -> Option<Ref> {
+        let slot = self.first.get()?;
+        match slot.next() {
+            0 => {
+                self.first.set(None);
+                self.last.set(None);
+            }
+            next => self.first.set(Some(thread.registry.table.at(next))),
+        }
+        // SAFETY: `push` left the reference counted.
+        Some(unsafe { Ref::from_counted(slot) })
+    }
+}
+
+/// Releases what is pending, and queues what cannot be released now. The caller holds no lock.
+///
+/// Inside a destructor it does nothing: the release that runs the destructor carries on with the list.
+#[inline]
+pub fn settle(thread: &Thread) {
+    if thread.pending.is_empty() || thread.is_releasing() || thread.is_inherited() {
+        return;
+    }
+    if thread.stream_callback.get().is_some() {
+        return defer(thread);
+    }
+    run_pending(thread, |object, _| queue::push(thread, object));
+}
+
+/// Queues what is pending. Runs no foreign code.
+pub fn defer(thread: &Thread) {
+    while let Some(object) = thread.pending.pop(thread) {
+        queue::push(thread, object);
+    }
+}
+
+/// Runs `work`, and queues what it leaves pending. What was pending before stays with the call that owns it.
+#[inline]
+pub fn deferring<R>(thread: &Thread, work: impl FnOnce() -> R, before_queueing: impl FnOnce()) -> R {
+    let outer = (thread.pending.first.take(), thread.pending.last.take());
+    let result = work();
+    if !thread.pending.is_empty() {
+        before_queueing();
+        defer(thread);
+    }
+    thread.pending.first.set(outer.0);
+    thread.pending.last.set(outer.1);
+    result
+}
+
+#[inline]
+pub(super) fn run_pending(thread: &Thread, mut postpone: impl FnMut(Ref, Wait)) {
+    while let Some(object) = thread.pending.pop(thread) {
+        if let Some((object, wait)) = attempt(thread, object) {
+            postpone(object, wait);
+        }
+    }
+}
+
+/// Gives up what was the last reference, releasing the object if it still is. Hands it back if it is too early.
+#[inline]
+fn attempt(thread: &Thread, object: Ref) -> Option<(Ref, Wait)> {
+    let slot = object.slot();
+    let _release = match thread.begin_release(slot.index()) {
+        Ok(release) => release,
+        Err(Barred::Held) => return Some((object, Wait::Hold)),
+        Err(Barred::Down) => {
+            object.into_counted();
+            return None;
+        }
+    };
+    if slot.state.drop_unless_last() {
+        object.into_counted();
+        return None;
+    }
+    let ready = match object.body().obstacle() {
+        Ok(Some(wait)) if !slot.state.load().has(GONE) => return Some((object, wait)),
+        other => other.map(drop),
+    };
+    let claimed = object.into_counted().state.claim()?;
+    // SAFETY: the claim makes this thread the only one to touch the body, which is initialized.
+    let body = unsafe { (*slot.body.get()).assume_init_mut() };
+    let counted = !claimed.has(INTERNAL);
+    if claimed.has(GONE) {
+        discard(body);
+    } else {
+        let outcome = ready.and_then(|()| body.release(thread, slot.native()));
+        if thread.is_inherited() {
+            thread.pending.first.set(None);
+            return None;
+        }
+        match outcome {
+            Ok(()) if counted => {
+                thread.count(Count::Released, 1);
+                thread.count(Count::Live, -1);
+            }
+            Ok(()) => {}
+            Err(error) if end_badly(thread, slot, body, &error) => {}
+            Err(_) => return None,
+        }
+    }
+    // SAFETY: as above, and the slot is marked empty below. This lets the parents go.
+    unsafe { (*slot.body.get()).assume_init_drop() };
+    if claimed.has(EDGES) {
+        graph::forget(thread, slot.index());
+    }
+    if slot.state.end_release(claimed) {
+        table::recycle(thread, slot);
+    }
+    None
+}
+
+fn discard(body: &mut Body) {
+    if let Body::Object(object) = body {
+        object.discard();
+    }
+}
+
+/// Counts a release that did not succeed. Returns whether the object lets its parents go.
+#[cold]
+fn end_badly(thread: &Thread, slot: &Slot, body: &mut Body, error: &Error) -> bool {
+    if !error.is_down() {
+        thread.count(Count::Failed, 1);
+        thread.count(Count::Live, -i64::from(!slot.state.load().has(INTERNAL)));
+        return true;
+    }
+    let gone = error.status == Status::Reset;
+    if gone {
+        discard(body);
+        count_abandoned(thread, slot);
+    } else {
+        strand(thread, slot.index());
+    }
+    gone
+}
+
+/// Abandons a claimed object whose release will never finish.
+pub(super) fn strand(thread: &Thread, index: u32) {
+    let slot = thread.registry.table.at(index);
+    slot.state.set(DOWN);
+    abandon(thread, slot, false);
+}
+
+/// Makes sure that a pinned or claimed object is never released. Unless it is `gone`, it keeps its parents.
+pub(super) fn abandon(thread: &Thread, slot: &Slot, gone: bool) {
+    if slot.state.abandon(gone) {
+        count_abandoned(thread, slot);
+    }
+}
+
+fn count_abandoned(thread: &Thread, slot: &Slot) {
+    if !slot.state.load().has(INTERNAL) {
+        thread.count(Count::Abandoned, 1);
+        thread.count(Count::Live, -1);
+    }
+}

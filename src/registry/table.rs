@@ -1,0 +1,221 @@
+//! The slot table: chunks that are allocated on need and never move, and each thread's cache of vacant slots.
+
+use std::alloc::{Layout, alloc_zeroed};
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+
+use super::counters::Count;
+use super::id::{INDEX_BITS, Id, Kind, Stamp};
+use super::object::{Body, Destructor, Object};
+use super::reference::{Held, Ref};
+use super::runtime::Scope;
+use super::slot::Slot;
+use super::state::{ALIAS, INTERNAL, LIVE, OCCUPIED};
+use super::thread::Thread;
+use crate::error::{Error, Result, refuse};
+use crate::gate::{self, Phase};
+use crate::os::sync::Lock;
+
+const CAPACITY: u32 = 1 << INDEX_BITS;
+const CHUNK: u32 = 1 << 14;
+/// Slots move between the table and a thread this many at a time.
+const BATCH: usize = 32;
+
+pub struct Table {
+    chunks: [AtomicPtr<Slot>; (CAPACITY / CHUNK) as usize],
+    /// Slots below this have been handed out at some time. Written under `free`.
+    used: AtomicU32,
+    /// The first of a list of vacant slots, or 0.
+    free: Lock<u32>,
+}
+
+impl Table {
+    pub fn new() -> Self {
+        let chunks = [const { AtomicPtr::new(ptr::null_mut()) }; (CAPACITY / CHUNK) as usize];
+        Self { chunks, used: AtomicU32::new(1), free: Lock::new(0) }
+    }
+
+    /// The slot at any index that an id can hold, if its chunk exists.
+    #[inline]
+    pub fn get(&self, index: u32) -> Option<&'static Slot> {
+        // Acquire pairs with the store in `grow`.
+        let chunk = self.chunks[(index % CAPACITY / CHUNK) as usize].load(Acquire);
+        // SAFETY: a chunk has `CHUNK` zero-initialized slots and is never freed.
+        (!chunk.is_null()).then(|| unsafe { &*chunk.add((index % CHUNK) as usize) })
+    }
+
+    /// The slot at an index that the table handed out.
+    #[inline]
+    pub fn at(&self, index: u32) -> &'static Slot {
+        self.get(index).expect("a slot that was handed out has a chunk")
+    }
+
+    /// Every slot that has ever been used.
+    pub fn slots(&self) -> impl Iterator<Item = &'static Slot> {
+        // Acquire pairs with the store in `grow`.
+        (1..self.used.load(Acquire)).map(|index| self.at(index))
+    }
+
+    /// Takes the first slot that was never used. The caller holds `free`.
+    fn grow(&self) -> Result<&'static Slot> {
+        let index = self.used.load(Relaxed);
+        if index == CAPACITY {
+            refuse!(OutOfMemory, "the id table is full: its limit is {} ids and objects; destroy some", CAPACITY - 1);
+        }
+        if self.get(index).is_none() {
+            // SAFETY: the layout is not empty.
+            let chunk = unsafe { alloc_zeroed(Layout::new::<[Slot; CHUNK as usize]>()) };
+            if chunk.is_null() {
+                refuse!(OutOfMemory, "there is no host memory left to grow the id table");
+            }
+            self.chunks[(index / CHUNK) as usize].store(chunk.cast(), Release);
+        }
+        let slot = self.at(index);
+        slot.set_index(index);
+        self.used.store(index + 1, Release);
+        Ok(slot)
+    }
+}
+
+/// A thread's vacant slots, so that creating and destroying take no lock.
+pub struct Cache {
+    slots: [Cell<Option<&'static Slot>>; 2 * BATCH],
+    len: Cell<usize>,
+}
+
+impl Cache {
+    pub fn new() -> Self {
+        Self { slots: [const { Cell::new(None) }; 2 * BATCH], len: Cell::new(0) }
+    }
+
+    #[inline]
+    fn pop(&self) -> Option<&'static Slot> {
+        let len = self.len.get().checked_sub(1)?;
+        self.len.set(len);
+        self.slots[len].get()
+    }
+
+    #[inline]
+    fn push(&self, table: &Table, slot: &'static Slot) {
+        if self.len.get() == self.slots.len() {
+            self.give_back(table, BATCH);
+        }
+        self.slots[self.len.get()].set(Some(slot));
+        self.len.set(self.len.get() + 1);
+    }
+
+    #[cold]
+    fn refill(&self, table: &Table) -> Result<&'static Slot> {
+        let mut free = table.free.lock();
+        let mut take = || match *free {
+            0 => table.grow(),
+            first => {
+                let slot = table.at(first);
+                *free = slot.next();
+                Ok(slot)
+            }
+        };
+        let wanted = take()?;
+        (1..BATCH).map_while(|_| take().ok()).for_each(|slot| self.push(table, slot));
+        Ok(wanted)
+    }
+
+    #[cold]
+    pub fn give_back(&self, table: &Table, count: usize) {
+        let mut free = table.free.lock();
+        for slot in (0..count).map_while(|_| self.pop()) {
+            slot.set_next(*free);
+            *free = slot.index();
+        }
+    }
+}
+
+/// Makes a slot with neither id nor object available again.
+#[inline]
+pub fn recycle(thread: &Thread, slot: &'static Slot) {
+    if slot.state.vacate() {
+        thread.cache.push(&thread.registry.table, slot);
+    }
+}
+
+/// A slot taken ahead of creating its object, so that nothing can fail once the native object exists.
+pub struct Vacancy<'a> {
+    thread: &'a Thread,
+    slot: &'static Slot,
+    flags: u64,
+}
+
+impl<'a> Vacancy<'a> {
+    #[inline]
+    pub fn new(thread: &'a Thread) -> Result<Self> {
+        if gate::process_phase() != Phase::Up {
+            return Err(Error::EXITING);
+        }
+        let slot = match thread.cache.pop() {
+            Some(slot) => slot,
+            None => thread.cache.refill(&thread.registry.table)?,
+        };
+        Ok(Self { thread, slot, flags: 0 })
+    }
+
+    /// For an object that the counters leave out: a runtime, a hold, or something that cukeep keeps for itself.
+    pub fn internal(thread: &'a Thread) -> Result<Self> {
+        let mut vacancy = Self::new(thread)?;
+        vacancy.flags = INTERNAL;
+        Ok(vacancy)
+    }
+
+    #[inline]
+    fn publish(self, kind: Kind, native: usize, links: [u32; 2], flags: u64) -> Id {
+        let Self { thread, slot, flags: own } = *ManuallyDrop::new(self);
+        let stamp = Stamp::new(kind, slot.state.load().stamp().generation());
+        slot.describe(native, links);
+        if (flags | own) & (OCCUPIED | INTERNAL) == OCCUPIED {
+            thread.count(Count::Live, 1);
+        }
+        slot.state.publish(stamp, flags | own);
+        Id::new(thread.registry.tag, stamp, slot.index())
+    }
+
+    #[inline]
+    fn occupy(self, kind: Kind, native: usize, body: Body, flags: u64) -> Id {
+        let links = body.parents().map(|parent| parent.map_or(0, Ref::index));
+        // SAFETY: this vacancy owns the slot, and nobody reads the body before the state is published.
+        unsafe { (*self.slot.body.get()).write(body) };
+        self.publish(kind, native, links, flags | OCCUPIED)
+    }
+
+    /// Stores an object and issues its first id.
+    #[inline]
+    pub fn fill(self, kind: Kind, native: usize, object: impl Object) -> Id {
+        self.occupy(kind, native, Body::Object(Box::new(object)), LIVE)
+    }
+
+    /// Stores an object that has no id.
+    pub fn fill_without_id<T: Object>(self, kind: Kind, native: usize, object: T) -> Held<T> {
+        let slot = self.slot;
+        self.occupy(kind, native, Body::Object(Box::new(object)), 0);
+        // SAFETY: with no id to hold it, the object's first reference is ours.
+        unsafe { Ref::from_counted(slot) }.downcast().expect("the object was just stored with this type")
+    }
+
+    #[inline]
+    pub fn adopt(self, native: usize, destructor: Destructor, runtime: Scope) -> Id {
+        self.occupy(Kind::Handle, native, Body::Adopted(destructor, runtime.into_reference()), LIVE)
+    }
+
+    /// Issues another id for an object. The caller has counted a reference for it.
+    pub(super) fn alias(self, kind: Kind, object: &Slot) -> Id {
+        let links = [object.index(), object.state.load().stamp().0];
+        self.publish(kind, object.native(), links, LIVE | ALIAS)
+    }
+}
+
+impl Drop for Vacancy<'_> {
+    fn drop(&mut self) {
+        self.thread.cache.push(&self.thread.registry.table, self.slot);
+    }
+}

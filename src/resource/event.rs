@@ -1,0 +1,61 @@
+//! An event.
+
+use super::stream::Stream;
+use crate::device::{Device, RawEvent};
+use crate::error::{Result, error, refuse};
+use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Vacancy};
+
+pub struct Event {
+    pub device: Device,
+    pub raw: Box<dyn RawEvent>,
+    timed: bool,
+}
+
+impl Event {
+    pub fn create(thread: &Thread, ordinal: i32, timed: bool) -> Result<Id> {
+        let device = Device::open(thread, ordinal)?;
+        let _pass = device.enter(thread)?;
+        let vacancy = Vacancy::new(thread)?;
+        let raw = device.backend.create_event(timed)?;
+        Ok(vacancy.fill(Kind::Event, raw.native(), Self { device: device.clone(), raw, timed }))
+    }
+
+    pub fn find(thread: &Thread, id: Id) -> Result<Held<Self>> {
+        registry::find(thread, id, Kind::Event)
+    }
+
+    pub fn record(&self, thread: &Thread, stream: Id) -> Result<()> {
+        let stream = Stream::find_on(thread, stream, &self.device)?;
+        Stream::timeline_or_default(stream.as_ref(), &self.device).raw.record(&*self.raw)
+    }
+
+    /// The stream may be another CUDA device's.
+    pub fn hold_back(&self, thread: &Thread, stream: Id) -> Result<()> {
+        let stream = Stream::find_optional(thread, stream)?;
+        Stream::timeline_or_default(stream.as_ref(), &self.device).raw.wait(&*self.raw)
+    }
+
+    pub fn milliseconds_since(&self, start: &Self) -> Result<f32> {
+        start.device.expect(&self.device, "the end event")?;
+        if !(self.timed && start.timed) {
+            refuse!(InvalidArgument, "both events must be created with CUKEEP_EVENT_TIMING");
+        }
+        let time = self.raw.milliseconds_since(&*start.raw)?;
+        time.ok_or_else(|| error!(Busy, "both events must have been recorded and be done; synchronize them first"))
+    }
+}
+
+impl Object for Event {
+    fn parents(&self) -> [Option<&Ref>; 2] {
+        [Some(self.device.runtime()), None]
+    }
+
+    fn device(&self) -> Option<i32> {
+        Some(self.device.ordinal)
+    }
+
+    /// Destroying an event synchronizes nothing, so it need not wait for a capture.
+    fn release(&mut self) -> Result<()> {
+        self.raw.destroy()
+    }
+}

@@ -1,0 +1,6 @@
+//! Streams, events and library handles.
+
+pub mod event;
+pub mod handle;
+pub mod spares;
+pub mod stream;

@@ -1,0 +1,136 @@
+//! A stream: created, leased, taken over or borrowed.
+
+use std::sync::Arc;
+
+use super::spares::{self, Item, Key};
+use crate::device::{self, Device, Ownership, StreamOptions, Timeline};
+use crate::error::{Result, refuse};
+use crate::registry::runtime::Callback;
+use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Vacancy, Wait};
+
+pub struct Stream {
+    pub device: Device,
+    pub timeline: Arc<Timeline>,
+    /// If it goes back to the device's spares instead of being destroyed.
+    lease: Option<StreamOptions>,
+}
+
+impl Stream {
+    fn publish(
+        thread: &Thread,
+        ordinal: i32,
+        lease: Option<StreamOptions>,
+        obtain: impl FnOnce(&Device) -> Result<(Arc<Timeline>, usize)>,
+    ) -> Result<Id> {
+        let device = Device::open(thread, ordinal)?;
+        let _pass = device.enter(thread)?;
+        let vacancy = Vacancy::new(thread)?;
+        let (timeline, native) = obtain(&device)?;
+        device.watch(&timeline);
+        Ok(vacancy.fill(Kind::Stream, native, Self { device: device.clone(), timeline, lease }))
+    }
+
+    pub fn create(thread: &Thread, ordinal: i32, options: StreamOptions, leased: bool) -> Result<Id> {
+        Self::publish(thread, ordinal, leased.then_some(options), |device| {
+            let timeline = match leased.then(|| spares::take(thread, device, Key::Stream(options))).flatten() {
+                Some(Item::Stream(spare)) => spare,
+                _ => device.create_stream(options)?,
+            };
+            let native = timeline.raw.native();
+            Ok((timeline, native))
+        })
+    }
+
+    /// A default stream is never destroyed, whatever the ownership.
+    pub fn wrap(thread: &Thread, ordinal: i32, native: usize, ownership: Ownership) -> Result<Id> {
+        if ordinal == device::HOST && ownership == Ownership::Owned {
+            refuse!(InvalidArgument, "a host stream always belongs to cukeep; clone its id instead");
+        }
+        Self::publish(thread, ordinal, None, |device| Ok((device.wrap_stream(native, ownership)?, native)))
+    }
+
+    /// For a call in which no other argument names a device.
+    pub fn find(thread: &Thread, id: Id) -> Result<Held<Self>> {
+        registry::find(thread, Self::not_null(id)?, Kind::Stream)
+    }
+
+    pub fn not_null(id: Id) -> Result<Id> {
+        if id.is_null() {
+            refuse!(InvalidArgument, "a null stream names no device here; borrow the device's default stream");
+        }
+        Ok(id)
+    }
+
+    /// `None` for the null stream.
+    #[inline]
+    pub fn find_optional(thread: &Thread, id: Id) -> Result<Option<Held<Self>>> {
+        if id.is_null() { Ok(None) } else { registry::find(thread, id, Kind::Stream).map(Some) }
+    }
+
+    /// `None` for the null stream, which is then `device`'s default stream.
+    #[inline]
+    pub fn find_on(thread: &Thread, id: Id, device: &Device) -> Result<Option<Held<Self>>> {
+        let stream = Self::find_optional(thread, id)?;
+        if let Some(stream) = &stream {
+            device.expect(&stream.device, "the stream")?;
+        }
+        Ok(stream)
+    }
+
+    #[inline]
+    pub fn timeline_or_default<'a>(stream: Option<&'a Held<Self>>, device: &'a Device) -> &'a Arc<Timeline> {
+        stream.map_or(&device.default_stream, |stream| &stream.timeline)
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        if self.timeline.raw.is_capturing()? {
+            refuse!(Busy, "the stream is capturing, and waiting for it would break the capture");
+        }
+        self.timeline.raw.synchronize()
+    }
+
+    pub fn enqueue(&self, callback: Callback) -> Result<()> {
+        if self.timeline.raw.is_capturing()? {
+            refuse!(InvalidArgument, "the stream is capturing, and a graph would run the function more than once");
+        }
+        self.timeline.raw.enqueue(callback)
+    }
+}
+
+impl Object for Stream {
+    fn parents(&self) -> [Option<&Ref>; 2] {
+        [Some(self.device.runtime()), None]
+    }
+
+    fn device(&self) -> Option<i32> {
+        Some(self.device.ordinal)
+    }
+
+    fn obstacle(&self) -> Result<Option<Wait>> {
+        if self.timeline.ownership == Ownership::Owned { self.device.capture() } else { Ok(None) }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.device.unwatch(&self.timeline);
+        match self.lease {
+            Some(options) => spares::put(&self.device, Key::Stream(options), Item::Stream(self.timeline.clone())),
+            None => self.timeline.close(),
+        }
+    }
+
+    /// The owner of a borrowed stream may destroy it as soon as nothing of ours needs it.
+    fn queued(&self) {
+        if self.timeline.ownership == Ownership::Borrowed {
+            self.device.unwatch(&self.timeline);
+        }
+    }
+}
+
+impl Drop for Stream {
+    /// After a failed `obstacle` there was no release.
+    fn drop(&mut self) {
+        if self.lease.is_none() {
+            self.device.unwatch(&self.timeline);
+        }
+    }
+}
