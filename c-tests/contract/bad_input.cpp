@@ -189,9 +189,9 @@ CASE(unknown_flags_and_modes) {
         CHECK_REFUSED(INVALID_ARGUMENT, cukeep_handle_adopt, PROCESS, &native, must_not_run, flag);
         CHECK_REFUSED(INVALID_ARGUMENT, cukeep_handle_adopt_with, PROCESS, &native, must_not_run_with, nullptr, flag);
         CHECK_REFUSED(INVALID_ARGUMENT, cukeep_stream_borrow, CUKEEP_HOST, nullptr, flag);
+        if (bit == 0) continue; // STREAM_ORDERED, NON_BLOCKING, TIMING and RELEASE
         CHECK_REFUSED(INVALID_ARGUMENT, cukeep_allocator_create_callback, CUKEEP_HOST, PROCESS, allocate_nothing,
                       must_not_free, nullptr, flag);
-        if (bit == 0) continue; // NON_BLOCKING, TIMING and RELEASE
         CHECK_REFUSED(INVALID_ARGUMENT, cukeep_stream_create, CUKEEP_HOST, flag, 0);
         CHECK_REFUSED(INVALID_ARGUMENT, cukeep_event_create, CUKEEP_HOST, flag);
         CHECK_STATUS(cukeep_runtime_shutdown(good.runtime, flag), INVALID_ARGUMENT);

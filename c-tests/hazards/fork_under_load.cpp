@@ -82,7 +82,10 @@ CASE(a_fork_inside_foreign_code, each("PLACE", {"destructor", "shutdown", "reape
         const uint64_t forking = adopt([=] { CHECK_OK(cukeep_destroy(inner)), fork_here(); }, runtime);
         hand_over(GET(cukeep_handle_adopt, runtime, fake_create(nullptr), fake_destroy, 0).id, forking);
         if (place == "destructor") CHECK_OK(cukeep_destroy(forking));
-        if (place == "reaper") CHECK_OK(cukeep_destroy_later(forking));
+        if (place == "reaper") {
+            CHECK_OK(cukeep_destroy_later(forking));
+            CHECK(eventually([] { return notes() == "f"; })); // A flush might run the destructor itself.
+        }
         if (place == "shutdown") cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_RELEASE);
     }
     CHECK_OK(cukeep_flush());
