@@ -85,7 +85,9 @@ CASE(release_gives_the_id_away) {
 
 CASE(reset_later_releases_on_another_thread) {
     std::thread::id releaser;
-    const cukeep_destructor note = [](void *slot) { *static_cast<std::thread::id *>(slot) = std::this_thread::get_id(); };
+    const cukeep_destructor note = [](void *slot) {
+        *static_cast<std::thread::id *>(slot) = std::this_thread::get_id();
+    };
     auto handle = cukeep::make<cukeep_handle_adopt>({}, &releaser, note, 0);
     handle.reset_later();
     CHECK(!handle);
