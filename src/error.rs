@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
+use std::ops::Deref;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -23,19 +24,46 @@ pub enum Status {
 }
 
 #[derive(Clone, Debug)]
-pub struct Error {
+pub struct Details {
     pub status: Status,
     /// The code that the driver, a library or a destructor returned, or 0.
     pub code: i32,
     pub message: Cow<'static, str>,
 }
 
-impl Error {
-    pub const EXITING: Self = Self::new(Status::Exiting, "the process is exiting");
+/// An [`Error`] that allocates nothing, and can be a constant.
+macro_rules! fixed {
+    ($status:ident, $message:literal) => {{
+        static DETAILS: $crate::error::Details = $crate::error::Details {
+            status: $crate::error::Status::$status,
+            code: 0,
+            message: std::borrow::Cow::Borrowed($message),
+        };
+        $crate::error::Error::Fixed(&DETAILS)
+    }};
+}
 
-    pub const fn new(status: Status, message: &'static str) -> Self {
-        Self { status, code: 0, message: Cow::Borrowed(message) }
+/// Behind a pointer, so that a `Result` travels in registers.
+#[derive(Clone, Debug)]
+pub enum Error {
+    Fixed(&'static Details),
+    /// An array, because only a `Vec` can be allocated fallibly.
+    Made(Box<[Details; 1]>),
+}
+
+impl Deref for Error {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        match self {
+            Self::Fixed(details) => details,
+            Self::Made(details) => &details[0],
+        }
     }
+}
+
+impl Error {
+    pub const EXITING: Self = fixed!(Exiting, "the process is exiting");
 
     /// Formats a message, as far as memory allows: running out of it must not abort the report.
     #[cold]
@@ -47,18 +75,32 @@ impl Error {
                 self.0.write_str(text)
             }
         }
-        if let Some(message) = words.as_str() {
-            return Self::new(status, message);
+        let (mut text, mut details) = (Fallible(String::new()), Vec::new());
+        if text.write_fmt(words).is_ok() && details.try_reserve_exact(1).is_ok() {
+            details.push(Details { status, code: 0, message: Cow::Owned(text.0) });
         }
-        let mut text = Fallible(String::new());
-        match text.write_fmt(words) {
-            Ok(()) => Self { status, code: 0, message: Cow::Owned(text.0) },
-            Err(fmt::Error) => Self::new(status, "there is no memory left to describe the failure"),
+        details.try_into().map_or_else(|_| Self::wordless(status), Self::Made)
+    }
+
+    fn wordless(status: Status) -> Self {
+        macro_rules! each {
+            ($($name:ident),*) => {
+                match status {
+                    $(Status::$name => fixed!($name, "no memory is left to describe the failure"),)*
+                }
+            };
+        }
+        each! {
+            Stale, InvalidId, InvalidArgument, Exiting, Forked, RuntimeDown, Reset, Unavailable, OutOfMemory, Vendor, Busy,
+            Internal
         }
     }
 
-    pub fn with_code(self, code: i32) -> Self {
-        Self { code, ..self }
+    pub fn with_code(mut self, code: i32) -> Self {
+        if let Self::Made(details) = &mut self {
+            details[0].code = code;
+        }
+        self
     }
 
     /// Whether a closed gate refused the call.
@@ -81,4 +123,4 @@ macro_rules! refuse {
     };
 }
 
-pub(crate) use {error, refuse};
+pub(crate) use {error, fixed, refuse};

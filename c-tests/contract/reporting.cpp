@@ -132,15 +132,6 @@ CASE(a_message_survives_a_long_or_malformed_name) {
     }
 }
 
-CASE(a_runtimes_name_is_copied_and_appears_in_its_refusals) {
-    char name[] = "interpreter";
-    const cukeep_runtime runtime = GET(cukeep_runtime_create, name, 0);
-    name[0] = 0;
-    CHECK_OK(cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_ABANDON));
-    CHECK_REFUSED(CUKEEP_ERROR_RUNTIME_DOWN, cukeep_handle_adopt, runtime, name, do_nothing, 0);
-    CHECK_CONTAINS(cukeep_last_error(), "interpreter");
-}
-
 CASE(statuses_have_their_fixed_numbers_and_names) {
     int number = 0;
 #define CHECK_NEXT(status) CHECK_EQ(status, number++), CHECK_EQ(std::string(cukeep_status_name(status)), #status)

@@ -132,11 +132,6 @@ impl Shared {
         thread.enter(Some(&self.gate))
     }
 
-    /// For a pass that must outlive a move of the device.
-    pub fn gate(&self) -> Arc<Gate> {
-        self.gate.clone()
-    }
-
     /// Notices a reset or a fault. A query of any stream reports a fault.
     pub fn probe(&self) -> Result<()> {
         self.default_stream.is_idle().map(drop)

@@ -58,16 +58,14 @@ fn bug(panic: Box<dyn Any + Send>) -> Error {
 }
 
 #[inline(always)]
-fn catching(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(bug(panic)))
+fn catching(work: impl FnOnce() -> Result<()>, failed: impl Fn(Error) -> cukeep_status) -> cukeep_status {
+    let status = || work().map_or_else(&failed, |()| CUKEEP_OK);
+    catch_unwind(AssertUnwindSafe(status)).unwrap_or_else(|panic| failed(bug(panic)))
 }
 
 #[inline(always)]
 fn reporting(function: &str, work: impl FnOnce() -> Result<()>) -> cukeep_status {
-    match catching(work) {
-        Ok(()) => CUKEEP_OK,
-        Err(error) => report(function, error),
-    }
+    catching(work, |error| report(function, error))
 }
 
 /// Runs `work` and then releases what it let go, unless the process is exiting.
@@ -119,8 +117,7 @@ pub fn end_later(work: impl FnOnce(&Thread) -> Result<()>) -> cukeep_status {
     if gate::is_exiting() {
         return CUKEEP_OK;
     }
-    let outcome = catching(|| queueing(|thread| counting_stale(thread, work(thread))));
-    outcome.map_or_else(|error| number(error.status), |()| CUKEEP_OK)
+    catching(|| queueing(|thread| counting_stale(thread, work(thread))), |error| number(error.status))
 }
 
 /// For an accessor that pins its object. It runs no foreign code, even if its pin turns out to be the last.

@@ -8,8 +8,8 @@ use super::types::cukeep_runtime;
 use super::{convert, guard};
 use crate::error::refuse;
 use crate::lifecycle::shutdown::{Mode, shutdown};
-use crate::registry::runtime::{Runtime, Scope};
-use crate::registry::{Id, Kind, Thread, release};
+use crate::registry::runtime::Runtime;
+use crate::registry::{Id, Kind, Thread};
 
 /// The runtime's objects are never released.
 pub const CUKEEP_SHUTDOWN_ABANDON: u32 = 0;
@@ -61,16 +61,12 @@ pub extern "C" fn cukeep_runtime_shutdown(runtime: cukeep_runtime, mode: u32) ->
 /// it and do not leave. Calls nest. For a device's runtime it notices a reset. Never blocks.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_runtime_enter(runtime: cukeep_runtime) -> cukeep_status {
-    let id = Id(runtime.id);
-    guard::call("cukeep_runtime_enter", |thread| thread.enter_for_user(id, Scope::find_to_enter(thread, id)?))
+    guard::call("cukeep_runtime_enter", |thread| thread.enter_for_user(Id(runtime.id)))
 }
 
 /// Ends this thread's latest cukeep_runtime_enter with the same id, even if that id has been destroyed since. Works at
 /// exit. Never blocks.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_runtime_leave(runtime: cukeep_runtime) -> cukeep_status {
-    guard::always("cukeep_runtime_leave", || {
-        let thread = Thread::current();
-        release::deferring(thread, || thread.leave_for_user(Id(runtime.id)), || ())
-    })
+    guard::always("cukeep_runtime_leave", || Thread::current().leave_for_user(Id(runtime.id)))
 }

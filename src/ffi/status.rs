@@ -122,7 +122,7 @@ pub unsafe extern "C" fn cukeep_get_counters(out: *mut cukeep_counters) -> cukee
         // SAFETY: the header's rule for pointers.
         unsafe { SizedOut::new(out) }?.set(&cukeep_counters {
             size: 0,
-            live: counters::read(Count::Live),
+            live: counters::live(),
             released: counters::read(Count::Released),
             queued: counters::read(Count::Queued),
             abandoned: counters::read(Count::Abandoned),

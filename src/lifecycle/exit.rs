@@ -4,7 +4,8 @@
 //!
 //! 1. A thread-local destructor, on the loading thread and on each thread that calls us. `exit` runs those first.
 //!    It looks for `exit` on the stack, to tell that from the end of a thread.
-//! 2. The same look on a thread's first call, and on each call after its destructor has run.
+//! 2. The same look on each call of a thread that has no such destructor pending: its first, those after the
+//!    destructor has run, and those from a callback on a helper thread.
 //! 3. `atexit`, at load and again after the first use of each runtime or library.
 //! 4. `.fini_array`, as a backstop.
 
@@ -60,10 +61,7 @@ pub fn watch(thread: &Thread) -> bool {
     #[cold]
     fn unwatched(thread: &Thread) -> bool {
         // A callback may be on a thread of ours or the driver's, which must not wait for the loader.
-        if thread.is_nested() {
-            return true;
-        }
-        if thread.watch.get() == Watch::NotYet {
+        if thread.watch.get() == Watch::NotYet && !thread.is_nested() {
             thread.watch.set(Watch::Registered);
             os::exit::on_thread_exit(at_thread_exit);
         }
@@ -75,7 +73,7 @@ pub fn watch(thread: &Thread) -> bool {
 
 /// For a call that may neither take the loader's lock nor wait, but is about to start the reaper.
 pub fn before_queueing(thread: &Thread) {
-    let is_unwatched = thread.watch.get() != Watch::Registered && !thread.is_nested();
+    let is_unwatched = thread.watch.get() != Watch::Registered;
     if is_unwatched && !queue::has_reaper(thread) && !gate::is_exiting() && os::exit::is_inside_exit() {
         thread.registry.gate.close(Phase::Down);
     }

@@ -51,8 +51,7 @@ impl Allocation {
     pub fn create(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<(Id, usize)> {
         let allocator = Allocator::find(thread, allocator)?;
         let stream = Stream::find_on(thread, stream, &allocator.device)?;
-        let gate = allocator.device.gate();
-        let _pass = thread.enter(Some(&gate))?;
+        // No pass is needed: a shutdown waits for the allocator, which is pinned, and then finds the allocation.
         let vacancy = Vacancy::new(thread)?;
         let timeline = Stream::timeline_or_default(stream.as_ref(), &allocator.device);
         let block = if size == 0 { None } else { Some(allocator.serve(thread, size, timeline)?) };

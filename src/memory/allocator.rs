@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pressure;
 use crate::device::{Device, IMPOSSIBLE_SIZE, Timeline};
-use crate::error::{Error, Result, Status, error, refuse};
+use crate::error::{Error, Result, error, fixed, refuse};
 use crate::registry::graph::{self, Role};
 use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy};
 
@@ -217,9 +217,9 @@ impl Allocator {
     }
 }
 
-pub const CAPTURING: Error = Error::new(
-    Status::InvalidArgument,
-    "the stream is capturing, and a replay could use the memory after it is freed; allocate before the capture",
+pub const CAPTURING: Error = fixed!(
+    InvalidArgument,
+    "the stream is capturing, and a replay could use the memory after it is freed; allocate before the capture"
 );
 
 impl Object for Allocator {

@@ -6,7 +6,8 @@ use crate::error::Error;
 
 #[derive(Clone, Copy)]
 pub enum Count {
-    Live,
+    /// Less those that failed.
+    Created,
     Released,
     Queued,
     Abandoned,
@@ -56,6 +57,11 @@ impl Ledger {
 pub fn read(count: Count) -> u64 {
     let ledger = super::get().ledger.lock();
     ledger.all.iter().map(|tally| tally.counts[count as usize].load(Relaxed)).sum::<i64>().try_into().unwrap_or(0)
+}
+
+pub fn live() -> u64 {
+    let ended = read(Count::Released) + read(Count::Abandoned);
+    read(Count::Created).saturating_sub(ended)
 }
 
 /// Remembers the error if it is the first, and hands it back.

@@ -7,13 +7,13 @@ use super::slot::Slot;
 use super::state::{ALIAS, DOWN, LIVE, OCCUPIED, Retired, State};
 use super::table::{self, Vacancy};
 use super::thread::Thread;
-use super::{Registry, hold};
-use crate::error::{Error, Result, Status, error};
+use super::{Registry, hold, release};
+use crate::error::{Error, Result, Status, error, fixed};
 
 pub const TAKEN: Error =
-    Error::new(Status::RuntimeDown, "its runtime, or one that it depends on, was shut down or reset; create it anew");
+    fixed!(RuntimeDown, "its runtime, or one that it depends on, was shut down or reset; create it anew");
 
-#[inline]
+#[inline(always)]
 fn slot_of(registry: &Registry, id: Id) -> Result<&'static Slot> {
     match registry.table.get(id.index()) {
         Some(slot) if id.tag() == registry.tag => Ok(slot),
@@ -39,7 +39,11 @@ fn foreign(id: Id) -> Error {
 fn refusal(id: Id, state: State) -> Error {
     let stamp = id.stamp();
     if stamp == state.stamp() && state.has(LIVE) {
-        if state.has(DOWN) { TAKEN } else { error!(OutOfMemory, "id {:#x} has too many dependants", id.0) }
+        if state.has(DOWN) {
+            error!(RuntimeDown, "id {:#x}: {}", id.0, TAKEN.message)
+        } else {
+            error!(OutOfMemory, "id {:#x} has too many dependants", id.0)
+        }
     } else if stamp.kind().is_some() && (stamp == state.stamp() || stamp.generation() < state.stamp().generation()) {
         error!(Stale, "id {:#x} was destroyed earlier", id.0)
     } else {
@@ -57,7 +61,7 @@ impl Id {
                 Some(kind) if id.tag() == super::get().tag || id::is_inherited(id.tag()) => {
                     error!(InvalidId, "id {:#x} names {}, not {}", id.0, kind.noun(), wanted.noun())
                 }
-                _ => Error { status: Status::InvalidId, ..foreign(id) },
+                _ => error!(InvalidId, "{}", foreign(id).message),
             }
         }
         if self.is(kind) || self.is_null() { Ok(self) } else { Err(mismatch(self, kind)) }
@@ -65,7 +69,7 @@ impl Id {
 }
 
 /// The object's native pointer. Writes nothing to shared memory.
-#[inline]
+#[inline(always)]
 pub fn native(id: Id) -> Result<usize> {
     let slot = slot_of(super::get(), id)?;
     let mut state = slot.state.load();
@@ -80,7 +84,7 @@ pub fn native(id: Id) -> Result<usize> {
 }
 
 /// A reference to the object that `id` names.
-#[inline]
+#[inline(always)]
 pub fn pin(thread: &Thread, id: Id) -> Result<Ref> {
     let slot = slot_of(thread.registry, id)?;
     match slot.state.pin_if(|state| state.admits(id.stamp()) && state.has(OCCUPIED)) {
@@ -109,7 +113,7 @@ fn pin_through_alias(registry: &Registry, alias: &Slot, id: Id) -> Result<Ref> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn find<T: Object>(thread: &Thread, id: Id, kind: Kind) -> Result<Held<T>> {
     pin(thread, id.expect(kind)?)?.downcast().ok_or_else(|| {
         error!(InvalidArgument, "id {:#x} names an adopted handle, whose library cukeep does not know", id.0)
@@ -152,7 +156,6 @@ pub fn clone(thread: &Thread, id: Id) -> Result<Id> {
 }
 
 /// Destroys an id. If it was the object's last reference, the object is left on the thread's pending list.
-#[inline]
 pub fn retire(thread: &Thread, id: Id) -> Result<()> {
     let slot = match slot_of(thread.registry, id) {
         Ok(slot) => slot,
@@ -176,8 +179,9 @@ pub fn retire(thread: &Thread, id: Id) -> Result<()> {
     Ok(())
 }
 
-/// `retire` for a caller that settles next.
-#[inline]
+/// `retire` for a caller that settles next, with a short cut for the commonest case.
+#[inline(always)]
 pub fn destroy(thread: &Thread, id: Id) -> Result<()> {
-    retire(thread, id)
+    let slot = thread.registry.table.get(id.index()).filter(|_| id.tag() == thread.registry.tag);
+    if slot.is_some_and(|slot| release::by_sole_id(thread, slot, id.stamp())) { Ok(()) } else { retire(thread, id) }
 }

@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::ffi::c_void;
 
+use super::counters::note_vendor_error;
 use super::reference::Ref;
 use super::runtime::{self, Runtime};
 use super::thread::Thread;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 /// Why an object cannot be released yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,6 +78,22 @@ impl Destructor {
         // SAFETY: there is no function to call.
         function.map_or_else(|| unsafe { Self::plain(None) }, |function| Self { function, context })
     }
+
+    /// Called once, in a release, which is inside the process's gate already.
+    #[inline(always)]
+    pub(super) fn run(self, thread: &Thread, runtime: Option<&Runtime>, native: usize) -> Result<()> {
+        #[cold]
+        fn failure(native: usize, code: i32) -> Error {
+            let error = error!(Vendor, "the destructor of the adopted handle {native:#x} returned {code}");
+            note_vendor_error(error.with_code(code))
+        }
+        // SAFETY: promised at adoption.
+        let destroy = move || unsafe { (self.function)(native as *mut c_void, self.context as *mut c_void) };
+        match if runtime.is_none() { thread.call_foreign(destroy) } else { runtime::call(thread, runtime, destroy)? } {
+            0 => Ok(()),
+            code => Err(failure(native, code)),
+        }
+    }
 }
 
 pub enum Body {
@@ -86,14 +103,6 @@ pub enum Body {
 }
 
 impl Body {
-    #[inline]
-    pub fn parents(&self) -> [Option<&Ref>; 2] {
-        match self {
-            Self::Adopted(_, runtime) => [runtime.as_ref(), None],
-            Self::Object(object) => object.parents(),
-        }
-    }
-
     #[inline]
     pub fn object(&self) -> Option<&dyn Object> {
         match self {
@@ -121,20 +130,8 @@ impl Body {
     pub fn release(&mut self, thread: &Thread, native: usize) -> Result<()> {
         match self {
             Self::Object(object) => object.release(),
-            Self::Adopted(Destructor { function, context }, runtime) => {
-                let (function, context) = (*function, *context);
-                // SAFETY: promised at adoption, and an object is released once.
-                let destroy = move || unsafe { function(native as *mut c_void, context as *mut c_void) };
-                let code = match runtime.as_ref().and_then(Runtime::of) {
-                    // A release is inside the process's gate already.
-                    None => thread.call_foreign(destroy),
-                    runtime => runtime::call(thread, runtime, destroy)?,
-                };
-                if code == 0 {
-                    return Ok(());
-                }
-                let failure = error!(Vendor, "the destructor of the adopted handle {native:#x} returned {code}");
-                Err(super::counters::note_vendor_error(failure.with_code(code)))
+            Self::Adopted(destructor, runtime) => {
+                destructor.run(thread, runtime.as_ref().and_then(Runtime::of), native)
             }
         }
     }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::thread::Thread;
-use crate::os::hash::{IntMap, IntSet, mix};
+use crate::os::hash::{IntMap, IntSet};
 use crate::os::sync::Lock;
 use crate::os::{self, loader::Library};
 
@@ -32,7 +32,7 @@ impl Pins {
     /// Pins the library that holds `function`. If it lies in none, the answer is `allow_generated`.
     #[inline]
     pub fn pin(&self, thread: &Thread, function: usize, allow_generated: bool) -> bool {
-        let memo = &thread.pinned.0[(mix(function as u64 ^ self.serial) % 16) as usize];
+        let memo = &thread.pinned.0[(function / 16 + self.serial as usize) % thread.pinned.0.len()];
         if memo.get() != (function, self.serial) {
             if !self.pin_slowly(function) && !allow_generated {
                 return false;

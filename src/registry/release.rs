@@ -3,13 +3,14 @@
 use std::cell::Cell;
 
 use super::counters::Count;
+use super::id::Stamp;
 use super::object::{Body, Wait};
 use super::reference::Ref;
 use super::slot::Slot;
-use super::state::{DOWN, EDGES, GONE, INTERNAL};
+use super::state::{DOWN, EDGES, GONE, INTERNAL, State};
 use super::thread::Thread;
 use super::{graph, queue, table};
-use crate::error::{Error, Status};
+use crate::error::{Error, Result, Status};
 use crate::gate::Barred;
 
 /// The last references that a thread has dropped and not yet dealt with, oldest first, linked through their slots.
@@ -53,9 +54,16 @@ impl Pending {
 /// Releases what is pending, and queues what cannot be released now. The caller holds no lock.
 ///
 /// Inside a destructor it does nothing: the release that runs the destructor carries on with the list.
-#[inline]
+#[inline(always)]
 pub fn settle(thread: &Thread) {
-    if thread.pending.is_empty() || thread.is_releasing() || thread.is_inherited() {
+    if !thread.pending.is_empty() {
+        settle_pending(thread);
+    }
+}
+
+#[inline(never)]
+fn settle_pending(thread: &Thread) {
+    if thread.is_releasing() || thread.is_inherited() {
         return;
     }
     if thread.stream_callback.get().is_some() {
@@ -95,7 +103,7 @@ pub(super) fn run_pending(thread: &Thread, mut postpone: impl FnMut(Ref, Wait)) 
 }
 
 /// Gives up what was the last reference, releasing the object if it still is. Hands it back if it is too early.
-#[inline]
+#[inline(always)]
 fn attempt(thread: &Thread, object: Ref) -> Option<(Ref, Wait)> {
     let slot = object.slot();
     let _release = match thread.begin_release(slot.index()) {
@@ -117,23 +125,12 @@ fn attempt(thread: &Thread, object: Ref) -> Option<(Ref, Wait)> {
     let claimed = object.into_counted().state.claim()?;
     // SAFETY: the claim makes this thread the only one to touch the body, which is initialized.
     let body = unsafe { (*slot.body.get()).assume_init_mut() };
-    let counted = !claimed.has(INTERNAL);
     if claimed.has(GONE) {
         discard(body);
     } else {
         let outcome = ready.and_then(|()| body.release(thread, slot.native()));
-        if thread.is_inherited() {
-            thread.pending.first.set(None);
+        if !account(thread, slot, !claimed.has(INTERNAL), outcome) {
             return None;
-        }
-        match outcome {
-            Ok(()) if counted => {
-                thread.count(Count::Released, 1);
-                thread.count(Count::Live, -1);
-            }
-            Ok(()) => {}
-            Err(error) if end_badly(thread, slot, body, &error) => {}
-            Err(_) => return None,
         }
     }
     // SAFETY: as above, and the slot is marked empty below. This lets the parents go.
@@ -147,23 +144,57 @@ fn attempt(thread: &Thread, object: Ref) -> Option<(Ref, Wait)> {
     None
 }
 
+/// `retire` and `attempt` for an adopted pointer that has one id and nothing else. False if it did nothing.
+#[inline(always)]
+pub(super) fn by_sole_id(thread: &Thread, slot: &'static Slot, stamp: Stamp) -> bool {
+    if slot.state.load() != State::sole(stamp) || thread.is_nested() {
+        return false;
+    }
+    let Ok(_release) = thread.begin_release(slot.index()) else { return false };
+    if !slot.state.claim_by_sole_id(stamp) {
+        return false;
+    }
+    // SAFETY: as in `attempt`. Such a body owns nothing, so it need not be dropped.
+    let Body::Adopted(destructor, _) = (unsafe { (*slot.body.get()).assume_init_ref() }) else {
+        unreachable!("only adopted pointers are simple")
+    };
+    if account(thread, slot, true, destructor.run(thread, None, slot.native())) {
+        table::recycle(thread, slot);
+    }
+    true
+}
+
+/// Counts the release of a claimed object. Returns whether the object is to be dropped, which lets its parents go.
+#[inline(always)]
+fn account(thread: &Thread, slot: &Slot, is_counted: bool, outcome: Result<()>) -> bool {
+    if thread.is_inherited() {
+        thread.pending.first.set(None);
+        return false;
+    }
+    match outcome {
+        Ok(()) => thread.count(Count::Released, is_counted.into()),
+        Err(error) => return end_badly(thread, slot, error),
+    }
+    true
+}
+
 fn discard(body: &mut Body) {
     if let Body::Object(object) = body {
         object.discard();
     }
 }
 
-/// Counts a release that did not succeed. Returns whether the object lets its parents go.
 #[cold]
-fn end_badly(thread: &Thread, slot: &Slot, body: &mut Body, error: &Error) -> bool {
+fn end_badly(thread: &Thread, slot: &Slot, error: Error) -> bool {
     if !error.is_down() {
         thread.count(Count::Failed, 1);
-        thread.count(Count::Live, -i64::from(!slot.state.load().has(INTERNAL)));
+        thread.count(Count::Created, -i64::from(!slot.state.load().has(INTERNAL)));
         return true;
     }
     let gone = error.status == Status::Reset;
     if gone {
-        discard(body);
+        // SAFETY: the caller has claimed the object, and is done with its body.
+        discard(unsafe { (*slot.body.get()).assume_init_mut() });
         count_abandoned(thread, slot);
     } else {
         strand(thread, slot.index());
@@ -188,6 +219,5 @@ pub(super) fn abandon(thread: &Thread, slot: &Slot, gone: bool) {
 fn count_abandoned(thread: &Thread, slot: &Slot) {
     if !slot.state.load().has(INTERNAL) {
         thread.count(Count::Abandoned, 1);
-        thread.count(Count::Live, -1);
     }
 }

@@ -10,7 +10,7 @@ use super::pins::Pins;
 use super::reference::{Ref, Token};
 use super::table::Vacancy;
 use super::thread::{StreamCallback, Thread};
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, error};
 use crate::gate::{Gate, Phase};
 use crate::os;
 
@@ -85,10 +85,7 @@ impl Scope {
     }
 
     /// Like `find`, but a destructor that a shutdown is running may still enter the runtime.
-    pub fn find_to_enter(thread: &Thread, id: Id) -> Result<Self> {
-        if id.is_null() {
-            return Ok(Self(None));
-        }
+    pub(super) fn find_to_enter(thread: &Thread, id: Id) -> Result<Self> {
         let scope = Self(Some(lookup::find_even_if_down(thread, id.expect(Kind::Runtime)?)?.ok_or(TAKEN)?));
         scope.check()?;
         Ok(scope)
@@ -108,11 +105,6 @@ impl Scope {
         self.0.as_ref()
     }
 
-    #[inline]
-    pub(super) fn into_reference(self) -> Option<Ref> {
-        self.0
-    }
-
     /// Fails if the runtime's device was reset.
     fn check(&self) -> Result<()> {
         self.runtime().and_then(|runtime| runtime.environment.as_ref()).map_or(Ok(()), |device| device.check())
@@ -125,20 +117,12 @@ impl Scope {
             Some(runtime) => (&runtime.pins, runtime.environment.is_none()),
             None => (&thread.registry.pins, false),
         };
-        if !pins.pin(thread, function, is_the_users) {
-            refuse!(
-                InvalidArgument,
-                "the function at {function:#x} lies in no shared library, as with a ctypes or cffi callback, and could \
-                 be called after its interpreter is gone; give it a runtime made by cukeep_runtime_create, and shut \
-                 that down before the interpreter ends"
-            );
-        }
-        Ok(())
+        if pins.pin(thread, function, is_the_users) { Ok(()) } else { Err(generated(function)) }
     }
 }
 
 /// Takes ownership of a pointer. `function` is the address of the user's destructor, if there is one.
-#[inline]
+#[inline(always)]
 pub fn adopt(
     thread: &Thread,
     runtime: Id,
@@ -146,18 +130,38 @@ pub fn adopt(
     destructor: Destructor,
     function: Option<usize>,
 ) -> Result<Id> {
-    let store = |scope: Scope| {
+    #[inline(never)]
+    fn into_runtime(
+        thread: &Thread,
+        runtime: Id,
+        native: usize,
+        destructor: Destructor,
+        function: Option<usize>,
+    ) -> Result<Id> {
+        let scope = Scope::find(thread, runtime)?;
+        // Inside the gate, so that a shutdown either refuses the pointer or finds it.
+        let _pass = thread.enter(scope.gate())?;
+        scope.check()?;
         function.map_or(Ok(()), |function| scope.accept(thread, function))?;
-        Ok(Vacancy::new(thread)?.adopt(native, destructor, scope))
-    };
-    if runtime.is_null() {
-        return store(Scope(None));
+        Ok(Vacancy::new(thread)?.adopt(native, destructor, scope.0.clone()))
     }
-    let scope = Scope::find(thread, runtime)?;
-    // Inside the gate, so that a shutdown either refuses the pointer or finds it.
-    let _pass = thread.enter(scope.gate())?;
-    scope.check()?;
-    store(scope.clone())
+    if !runtime.is_null() {
+        return into_runtime(thread, runtime, native, destructor, function);
+    }
+    if let Some(function) = function.filter(|&function| !thread.registry.pins.pin(thread, function, false)) {
+        return Err(generated(function));
+    }
+    Ok(Vacancy::new(thread)?.adopt(native, destructor, None))
+}
+
+#[cold]
+fn generated(function: usize) -> Error {
+    error!(
+        InvalidArgument,
+        "the function at {function:#x} lies in no shared library, as with a ctypes or cffi callback, and could be called \
+         after its interpreter is gone; give it a runtime made by cukeep_runtime_create, and shut that down before the \
+         interpreter ends"
+    )
 }
 
 /// Runs the user's function inside its runtime, or the process if `None`.

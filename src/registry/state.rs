@@ -31,6 +31,8 @@ pub const GONE: u64 = 1 << 35;
 pub const EDGES: u64 = 1 << 36;
 /// Left out of the counters, and not waited for by a shutdown.
 pub const INTERNAL: u64 = 1 << 37;
+/// Adopted into the process: born without parents, and never waiting for anything.
+pub const SIMPLE: u64 = 1 << 38;
 const STAMP_SHIFT: u32 = 40;
 
 /// A slot that reaches this generation is never used again, so no id is ever issued twice.
@@ -40,6 +42,12 @@ const RETIRED: u32 = (1 << GENERATION_BITS) - 1;
 pub struct State(u64);
 
 impl State {
+    /// A `SIMPLE` object whose one reference is its own id.
+    #[inline]
+    pub fn sole(stamp: Stamp) -> Self {
+        Self(u64::from(stamp.0) << STAMP_SHIFT | SIMPLE | OCCUPIED | LIVE | 1)
+    }
+
     #[inline]
     pub fn stamp(self) -> Stamp {
         Stamp((self.0 >> STAMP_SHIFT) as u32)
@@ -126,6 +134,13 @@ impl AtomicState {
     pub fn claim(&self) -> Option<State> {
         let before = State(self.0.fetch_sub(1, AcqRel));
         (before.references() == 1).then_some(before)
+    }
+
+    /// `retire` and `claim` in one step, for a `SIMPLE` object that nothing but its own id refers to.
+    #[inline]
+    pub fn claim_by_sole_id(&self, stamp: Stamp) -> bool {
+        let sole = State::sole(stamp).0;
+        self.0.compare_exchange(sole, (sole & !LIVE) - 1, AcqRel, Relaxed).is_ok()
     }
 
     /// Destroys the slot's id. The error is the state in which there was no such id.

@@ -11,9 +11,8 @@ use super::counters::Count;
 use super::id::{INDEX_BITS, Id, Kind, Stamp};
 use super::object::{Body, Destructor, Object};
 use super::reference::{Held, Ref};
-use super::runtime::Scope;
 use super::slot::Slot;
-use super::state::{ALIAS, INTERNAL, LIVE, OCCUPIED};
+use super::state::{ALIAS, INTERNAL, LIVE, OCCUPIED, SIMPLE};
 use super::thread::Thread;
 use crate::error::{Error, Result, refuse};
 use crate::gate::{self, Phase};
@@ -39,7 +38,7 @@ impl Table {
     }
 
     /// The slot at any index that an id can hold, if its chunk exists.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&'static Slot> {
         // Acquire pairs with the store in `grow`.
         let chunk = self.chunks[(index % CAPACITY / CHUNK) as usize].load(Acquire);
@@ -48,7 +47,7 @@ impl Table {
     }
 
     /// The slot at an index that the table handed out.
-    #[inline]
+    #[inline(always)]
     pub fn at(&self, index: u32) -> &'static Slot {
         self.get(index).expect("a slot that was handed out has a chunk")
     }
@@ -91,19 +90,19 @@ impl Cache {
         Self { slots: [const { Cell::new(None) }; 2 * BATCH], len: Cell::new(0) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&self) -> Option<&'static Slot> {
         let len = self.len.get().checked_sub(1)?;
         self.len.set(len);
-        self.slots[len].get()
+        self.slots[len % self.slots.len()].get()
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&self, table: &Table, slot: &'static Slot) {
         if self.len.get() == self.slots.len() {
             self.give_back(table, BATCH);
         }
-        self.slots[self.len.get()].set(Some(slot));
+        self.slots[self.len.get() % self.slots.len()].set(Some(slot));
         self.len.set(self.len.get() + 1);
     }
 
@@ -134,7 +133,7 @@ impl Cache {
 }
 
 /// Makes a slot with neither id nor object available again.
-#[inline]
+#[inline(always)]
 pub fn recycle(thread: &Thread, slot: &'static Slot) {
     if slot.state.vacate() {
         thread.cache.push(&thread.registry.table, slot);
@@ -149,7 +148,7 @@ pub struct Vacancy<'a> {
 }
 
 impl<'a> Vacancy<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(thread: &'a Thread) -> Result<Self> {
         if gate::process_phase() != Phase::Up {
             return Err(Error::EXITING);
@@ -168,43 +167,50 @@ impl<'a> Vacancy<'a> {
         Ok(vacancy)
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(self, kind: Kind, native: usize, links: [u32; 2], flags: u64) -> Id {
         let Self { thread, slot, flags: own } = *ManuallyDrop::new(self);
         let stamp = Stamp::new(kind, slot.state.load().stamp().generation());
         slot.describe(native, links);
         if (flags | own) & (OCCUPIED | INTERNAL) == OCCUPIED {
-            thread.count(Count::Live, 1);
+            thread.count(Count::Created, 1);
         }
         slot.state.publish(stamp, flags | own);
         Id::new(thread.registry.tag, stamp, slot.index())
     }
 
-    #[inline]
-    fn occupy(self, kind: Kind, native: usize, body: Body, flags: u64) -> Id {
-        let links = body.parents().map(|parent| parent.map_or(0, Ref::index));
+    #[inline(always)]
+    fn occupy(self, kind: Kind, native: usize, parents: [Option<u32>; 2], body: Body, flags: u64) -> Id {
+        let links = [parents[0].unwrap_or(0), parents[1].unwrap_or(0)];
         // SAFETY: this vacancy owns the slot, and nobody reads the body before the state is published.
         unsafe { (*self.slot.body.get()).write(body) };
         self.publish(kind, native, links, flags | OCCUPIED)
     }
 
     /// Stores an object and issues its first id.
-    #[inline]
+    #[inline(always)]
     pub fn fill(self, kind: Kind, native: usize, object: impl Object) -> Id {
-        self.occupy(kind, native, Body::Object(Box::new(object)), LIVE)
+        self.occupy(kind, native, indices(&object), Body::Object(Box::new(object)), LIVE)
     }
 
     /// Stores an object that has no id.
     pub fn fill_without_id<T: Object>(self, kind: Kind, native: usize, object: T) -> Held<T> {
         let slot = self.slot;
-        self.occupy(kind, native, Body::Object(Box::new(object)), 0);
+        self.occupy(kind, native, indices(&object), Body::Object(Box::new(object)), 0);
         // SAFETY: with no id to hold it, the object's first reference is ours.
         unsafe { Ref::from_counted(slot) }.downcast().expect("the object was just stored with this type")
     }
 
-    #[inline]
-    pub fn adopt(self, native: usize, destructor: Destructor, runtime: Scope) -> Id {
-        self.occupy(Kind::Handle, native, Body::Adopted(destructor, runtime.into_reference()), LIVE)
+    #[inline(always)]
+    pub fn adopt(self, native: usize, destructor: Destructor, runtime: Option<Ref>) -> Id {
+        let flags = if runtime.is_none() { LIVE | SIMPLE } else { LIVE };
+        self.occupy(
+            Kind::Handle,
+            native,
+            [runtime.as_ref().map(Ref::index), None],
+            Body::Adopted(destructor, runtime),
+            flags,
+        )
     }
 
     /// Issues another id for an object. The caller has counted a reference for it.
@@ -212,6 +218,12 @@ impl<'a> Vacancy<'a> {
         let links = [object.index(), object.state.load().stamp().0];
         self.publish(kind, object.native(), links, LIVE | ALIAS)
     }
+}
+
+#[inline(always)]
+fn indices(object: &impl Object) -> [Option<u32>; 2] {
+    let [first, second] = object.parents();
+    [first.map(Ref::index), second.map(Ref::index)]
 }
 
 impl Drop for Vacancy<'_> {

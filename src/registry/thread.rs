@@ -10,8 +10,9 @@ use super::id::Id;
 use super::release::Pending;
 use super::runtime::Scope;
 use super::{Registry, pins, table};
-use crate::error::{Error, Result, Status, refuse};
+use crate::error::{Error, Result, fixed, refuse};
 use crate::gate::{Barred, Gate, Phase};
+use crate::os::fork;
 use crate::os::shield::shielded;
 use crate::os::sync::Finally;
 use crate::os::thread::Cleanup;
@@ -42,6 +43,7 @@ pub enum StreamCallback {
 
 pub struct Thread {
     pub registry: &'static Registry,
+    process: u32,
     stripe: &'static Gate,
     tally: &'static Tally,
     pub(super) cache: table::Cache,
@@ -51,7 +53,9 @@ pub struct Thread {
     passes: Cell<u32>,
     /// The runtime's gate of each pass that has one. The pass keeps it alive.
     gates: RefCell<Vec<NonNull<Gate>>>,
-    /// Passes that the user holds, with the id that each was asked for by.
+    /// How many passes for the process alone the user holds.
+    entered_process: Cell<u32>,
+    /// The user's other passes, with the id that each was asked for by.
     entered: RefCell<Vec<(Id, Scope)>>,
     /// The slot being released, or 0.
     releasing: Cell<u32>,
@@ -72,7 +76,7 @@ impl Thread {
     }
 
     /// The reference is not `Send`, and the record outlives every call on its thread.
-    #[inline]
+    #[inline(always)]
     pub fn current() -> &'static Self {
         // SAFETY: only `end` frees the record, with no call in progress, and it clears the pointer first.
         unsafe { CURRENT.get().as_ref() }.unwrap_or_else(Self::begin)
@@ -84,6 +88,7 @@ impl Thread {
         let tally = registry.ledger.lock().lend();
         let thread = Box::leak(Box::new(Self {
             registry,
+            process: fork::depth(),
             stripe: registry.gate.stripe(tally.number),
             tally,
             cache: table::Cache::new(),
@@ -91,6 +96,7 @@ impl Thread {
             pinned: pins::Memo::default(),
             passes: Cell::new(0),
             gates: RefCell::default(),
+            entered_process: Cell::new(0),
             entered: RefCell::default(),
             releasing: Cell::new(0),
             foreign_calls: Cell::new(0),
@@ -124,7 +130,7 @@ impl Thread {
     /// Whether this record is the parent's, as it is after a callback has forked.
     #[inline]
     pub fn is_inherited(&self) -> bool {
-        !super::REGISTRY.existing().is_some_and(|registry| ptr::eq(registry, self.registry))
+        self.process != fork::depth()
     }
 
     #[inline]
@@ -133,7 +139,7 @@ impl Thread {
     }
 
     /// Passes the process's gate, and a runtime's if given.
-    #[inline]
+    #[inline(always)]
     pub fn enter<'a>(&'a self, gate: Option<&'a Gate>) -> Result<Pass<'a>> {
         let releasing = self.is_releasing();
         admit(self.stripe, self.passes.get() > 0, releasing).map_err(|_| Error::EXITING)?;
@@ -147,12 +153,12 @@ impl Thread {
         Ok(pass)
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&self, gate: Option<&Gate>) {
         if let Some(gate) = gate {
             let mut gates = self.gates.borrow_mut();
             let newest = gates.iter().rposition(|&entered| entered == gate.into());
-            gates.remove(newest.expect("a pass is on the list"));
+            gates.swap_remove(newest.expect("a pass is on the list"));
             if !gates.contains(&gate.into()) {
                 gate.leave();
             }
@@ -172,15 +178,39 @@ impl Thread {
     }
 
     /// Keeps a pass for the user until `leave_for_user`.
-    pub fn enter_for_user(&self, id: Id, runtime: Scope) -> Result<()> {
+    #[inline(always)]
+    pub fn enter_for_user(&self, id: Id) -> Result<()> {
+        if !id.is_null() {
+            return self.enter_runtime_for_user(id);
+        }
+        std::mem::forget(self.enter(None)?);
+        self.entered_process.set(self.entered_process.get() + 1);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn enter_runtime_for_user(&self, id: Id) -> Result<()> {
+        let runtime = Scope::find_to_enter(self, id)?;
         std::mem::forget(self.enter(runtime.gate())?);
         self.entered.borrow_mut().push((id, runtime));
         Ok(())
     }
 
+    #[inline(always)]
     pub fn leave_for_user(&self, id: Id) -> Result<()> {
+        if !id.is_null() || self.entered_process.get() == 0 {
+            return super::release::deferring(self, || self.leave_runtime_for_user(id), || ());
+        }
+        self.entered_process.set(self.entered_process.get() - 1);
+        self.leave(None);
+        Ok(())
+    }
+
+    /// In a forked child, what was entered before the fork is already left.
+    #[inline(never)]
+    fn leave_runtime_for_user(&self, id: Id) -> Result<()> {
         let Some(newest) = self.entered.borrow().iter().rposition(|(entered, _)| *entered == id) else {
-            if super::id::is_inherited(id.tag()) || (id.is_null() && crate::os::fork::depth() > 0) {
+            if super::id::is_inherited(id.tag()) || (id.is_null() && fork::depth() > 0) {
                 return Ok(());
             }
             refuse!(InvalidArgument, "this thread has not entered the runtime by this id");
@@ -283,7 +313,7 @@ impl Thread {
 }
 
 /// A thread that is inside already, or is releasing, may finish its work while the gate closes.
-#[inline]
+#[inline(always)]
 fn admit(gate: &Gate, inside: bool, releasing: bool) -> std::result::Result<(), Phase> {
     if !inside {
         return gate.enter(if releasing { Phase::Closing } else { Phase::Up });
@@ -297,7 +327,7 @@ fn admit(gate: &Gate, inside: bool, releasing: bool) -> std::result::Result<(), 
 #[cold]
 fn closed(phase: Phase) -> Error {
     match phase {
-        Phase::Reset => Error::new(Status::Reset, "the device was reset, which destroyed the object; create it anew"),
+        Phase::Reset => fixed!(Reset, "the device was reset, which destroyed the object; create it anew"),
         _ => super::lookup::TAKEN,
     }
 }
@@ -310,7 +340,7 @@ pub struct Pass<'a> {
 }
 
 impl Drop for Pass<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.thread.leave(self.gate);
     }
