@@ -24,3 +24,5 @@ if(CUKEEP_BUILD_TESTS)
             DOC "The folder of NVIDIA's cuda.h, for the simulated driver")
   add_subdirectory(c-tests)
 endif()
+
+add_subdirectory(gpu-check)
