@@ -1,0 +1,2 @@
+cukeep_test_program(allocators LIBRARIES cusim)
+add_dependencies(allocators cusim_cublas_13)
