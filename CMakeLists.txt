@@ -11,6 +11,7 @@ option(CUKEEP_BUILD_EXAMPLES "Build the examples and the demo" OFF)
 
 include(cmake/library.cmake)
 include(cmake/install.cmake)
+add_subdirectory(shim)
 
 if(CUKEEP_BUILD_TESTS OR CUKEEP_BUILD_EXAMPLES)
   enable_language(CXX)
@@ -26,3 +27,7 @@ if(CUKEEP_BUILD_TESTS)
 endif()
 
 add_subdirectory(gpu-check)
+
+if(SKBUILD_PROJECT_NAME STREQUAL "cukeep")
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,76 @@
+# Writes exports.c and exports.map from calls.txt.
+#
+# Every export has a hidden ELF version (name@version, not name@@version), which has three effects:
+#
+# - The loader sends a caller that asks for libcudart.so.12 to another export than one that asks for libcudart.so.13,
+#   and leaves a caller of an unknown version alone.
+# - A caller that names no version gets the first version of the script, here ANY_VERSION.
+# - Neither dlsym nor the static linker sees the exports, so the shim never passes for CUDA.
+
+set(export_template [[
+int shim_export_@number@(@parameters@) {
+    static struct shim_call call = {.name = "@name@", .version = @wanted@, .role = @role@, @section@};
+    const struct shim_passage passage = shim_enter(&call, (uintptr_t)__builtin_return_address(0));
+    if (passage.function) return shim_leave(&call, ((int (*)(@parameters@))passage.function)(@arguments@));
+@outputs@    return passage.status;
+}
+__asm__(".symver shim_export_@number@, @symbol@");
+
+]])
+
+# Sets `parameters`, `arguments` and `outputs` for the template, from "void *, int".
+function(expand_signature signature)
+  string(REPLACE ", " ";" types "${signature}")
+  set(declared "")
+  set(passed "")
+  set(outputs "")
+  foreach(type IN LISTS types)
+    list(LENGTH passed index)
+    list(APPEND declared "${type} a${index}")
+    list(APPEND passed a${index})
+    if(type STREQUAL "int *" OR type STREQUAL "void **")
+      string(APPEND outputs "    if (passage.status == 0 && a${index}) *a${index} = 0;\n")
+    endif()
+  endforeach()
+  if(NOT types)
+    set(declared void)
+  endif()
+  list(JOIN declared ", " parameters)
+  list(JOIN passed ", " arguments)
+  foreach(result parameters arguments outputs)
+    set(${result} "${${result}}" PARENT_SCOPE)
+  endforeach()
+endfunction()
+
+function(generate_exports table folder)
+  set(code "#include \"gate.h\"\n\n#pragma GCC visibility push(default)\n\n")
+  set(script "ANY_VERSION { local: shim_*; };\n")
+  set(number 0)
+  file(STRINGS "${table}" rows REGEX "^[^#]")
+  foreach(row IN LISTS rows)
+    if(row MATCHES "^(core|library) [A-Za-z]+ ([0-9]+) ([0-9]+)(.*)$")
+      string(COMPARE EQUAL ${CMAKE_MATCH_1} core is_core)
+      set(section ".is_core = ${is_core}, .forked_error = ${CMAKE_MATCH_2}, .exiting_error = ${CMAKE_MATCH_3}")
+      separate_arguments(versions UNIX_COMMAND "${CMAKE_MATCH_4}")
+      foreach(version IN LISTS versions)
+        string(APPEND script "${version} {};\n")
+      endforeach()
+    elseif(row MATCHES "^(release|around|start) +([A-Za-z0-9_]+)\\((.*)\\)$")
+      string(TOUPPER SHIM_${CMAKE_MATCH_1} role)
+      set(name ${CMAKE_MATCH_2})
+      expand_signature("${CMAKE_MATCH_3}")
+      foreach(version ANY_VERSION ${versions})
+        math(EXPR number "${number} + 1")
+        set(symbol "${name}@${version}")
+        string(REPLACE [["ANY_VERSION"]] NULL wanted "\"${version}\"")
+        string(CONFIGURE "${export_template}" export @ONLY)
+        string(APPEND code "${export}")
+      endforeach()
+    else()
+      message(FATAL_ERROR "${table}: neither a section nor a call: ${row}")
+    endif()
+  endforeach()
+  file(GENERATE OUTPUT "${folder}/exports.c" CONTENT "${code}")
+  file(GENERATE OUTPUT "${folder}/exports.map" CONTENT "${script}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${table}")
+endfunction()

@@ -1,0 +1,35 @@
+/* Finds the function that a caller would have reached without the shim, and remembers it for the caller's module. */
+#ifndef CUKEEP_SHIM_ROUTES_H
+#define CUKEEP_SHIM_ROUTES_H
+
+#include "call.h"
+
+/* Never freed, so that a reader needs no lock. */
+struct shim_route {
+    /* The addresses of the callers. */
+    uintptr_t start, size;
+    /* NULL while it is forgotten. */
+    _Atomic(shim_function) function;
+    struct shim_route *next_of_call, *next_of_all;
+};
+
+shim_function shim_find_route(struct shim_call *call, uintptr_t site);
+
+/* Another module may have taken an unloaded one's addresses, and be linked to another copy of a library. */
+void shim_forget_routes_after_unload(void);
+
+/* NULL if no loaded module has the function. */
+static inline shim_function shim_route(struct shim_call *call, uintptr_t site) {
+    /* Asking the loader takes a lock, so it is left to the creation of a library's handle, which is slow anyway. */
+    if (call->role == SHIM_START && !call->is_core) shim_forget_routes_after_unload();
+    /* Both loads pair with the stores in `remember`. */
+    struct shim_route *route = atomic_load_explicit(&call->routes, memory_order_acquire);
+    for (; route; route = route->next_of_call) {
+        if (site - route->start >= route->size) continue;
+        const shim_function function = atomic_load_explicit(&route->function, memory_order_acquire);
+        if (function) return function;
+    }
+    return shim_find_route(call, site);
+}
+
+#endif
