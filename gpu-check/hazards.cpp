@@ -260,7 +260,7 @@ void reuse_after_stream_died() {
     void *block = get<cukeep_malloc>(pool, MIB, first);
     check(cukeep_stream_fill(first, block, 1, MIB));
     check(cukeep_stream_synchronize(first));
-    Stall stall(native(first), 500ms);
+    Stall stall(native(first));
     check(cukeep_stream_copy(first, host, block, MIB));
     cukeep_stream dead = first;
     first.reset();
@@ -270,6 +270,8 @@ void reuse_after_stream_died() {
     cukeep::buffer reused = make<cukeep_buffer_create>(pool, MIB, second);
     expect(get<cukeep_buffer_data>(reused) == block, "a pool of one block gave another");
     check(cukeep_stream_fill(second, block, 2, MIB));
+    eventually([&] { return get<cukeep_stream_query>(second) != 0; }, 200ms); // time to overtake, if it can
+    stall.end();
     check(cukeep_stream_synchronize(second));
     expect(std::count(host, host + MIB, 1) == MIB, "the block was reused before the dead stream had read it");
 }

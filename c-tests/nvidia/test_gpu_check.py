@@ -1,0 +1,130 @@
+"""cukeep-gpu-check on the simulated driver, sound and spoiled."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from nvidiatest import BUILD, attempt
+
+PROGRAM = BUILD / "bin/cukeep-gpu-check"
+SIMULATED = [BUILD / "sim", BUILD / "sim/vendors"]
+
+
+def check(*arguments, folders=SIMULATED, **settings):
+    return attempt(PROGRAM, *arguments, folders=folders, **settings)
+
+
+def sabotaged(plan, *arguments):
+    return check(*arguments, LD_PRELOAD=str(BUILD / "test-libraries/libsabotage.so"), SABOTAGE=plan)
+
+
+def rows(result):
+    """The table, as {name: (verdict, report)}."""
+    return {name: (verdict, text) for name, verdict, text in re.findall(r"^  (\S+) +(\w+) +(.*)", result.stdout, re.M)}
+
+
+def test_everything_runs_and_passes_and_the_driver_is_named(tmp_path):
+    result = check(CUDA_MPS_PIPE_DIRECTORY=str(tmp_path))
+    table = rows(result)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert re.match(r"cukeep \S+ on Simulated device 0 \(device 0 of 2\), driver for CUDA \d+\.\d+, ", result.stdout)
+    assert list(table) == check("--list").stdout.split()
+    assert {verdict for verdict, _ in table.values()} == {"passed", "held", "answered"}
+    assert {int(name[:2]) for name in table if name[0].isdigit()} == {2, 3, 5, 6, 7, 8, 9, 11, 12, 15, 20}
+    assert result.stdout.endswith(f"\n{len(table)} passed, 0 failed, 0 skipped\n")
+    # A question has either answer without failing. The stand-in's destroy synchronizes the device.
+    assert table["relaxed-cuMemFree"] == ("answered", "leaves a capture valid")
+    assert table["relaxed-cublasDestroy"][1].startswith("unsafe: ")
+
+
+@pytest.mark.parametrize("teardown", ["load", "fini"])
+def test_the_hazards_at_exit_pass_with_other_teardowns(teardown):
+    result = check("02", "03", CUSIM_TEARDOWN=teardown)
+    assert [verdict for verdict, _ in rows(result).values()] == ["passed", "passed"], result.stdout
+
+
+def test_what_cannot_be_tried_is_skipped_with_the_reason(tmp_path):
+    (tmp_path / "control").touch()
+    missing = {"CUKEEP_CUBLAS_PATH": str(tmp_path / "missing.so"), "CUDA_MPS_PIPE_DIRECTORY": str(tmp_path)}
+    result = check("06-wrong-device", "15", "20-late-cublas", CUSIM_DEVICES="1", **missing)
+    table = rows(result)
+    assert result.returncode == 0
+    assert result.stdout.endswith("\n0 passed, 0 failed, 3 skipped\n")
+    assert table["06-wrong-device"] == ("skipped", "needs two devices")
+    assert "under MPS" in table["15-fault"][1]
+    assert "cublas could not be loaded" in table["20-late-cublas"][1]
+
+
+@pytest.mark.parametrize(
+    ("plan", "name", "reason"),
+    [
+        ("cuMemFree 1", "06-wrong-thread", "a release failed"),
+        ("cuCtxPopCurrent 0", "06-wrong-thread", "changed the thread's current context"),
+        ("cuDevicePrimaryCtxReset 0", "07-reset", "not CUKEEP_ERROR_RUNTIME_DOWN"),
+        ("cuStreamIsCapturing 0", "08-capture-cublas", "the capture broke"),
+        ("cuStreamDestroy 1", "09-stream-callback", "a release failed"),
+        ("cuStreamWaitEvent 0", "12-stream-dies-first", "cuMemsetD8Async failed"),
+        ("cuLaunchKernel 0", "15-fault", "not CUKEEP_ERROR_VENDOR"),
+        ("cublasCreate 1", "20-late-cublas", "cublasCreate_v2"),
+        ("cuCtxGetId 0", "reset-changes-id", "kept its id"),
+        ("cuMemFreeAsync 1", "reset-spares-pools", "CUDA_ERROR_INVALID_VALUE"),
+        ("cuLaunchHostFunc 0", "legacy-orders-per-thread", "overtook"),
+        ("cuStreamIsCapturing 0", "legacy-reveals-capture", "not seen"),
+        ("cuThreadExchangeStreamCaptureMode 0", "relaxed-cuMemPoolTrimTo", "the capture broke"),
+        ("cuMemFree crash", "06-wrong-thread", "died: Killed"),
+        ("cuMemFree print", "06-wrong-thread", "something was printed"),
+    ],
+)
+def test_a_spoiled_driver_fails_the_check(plan, name, reason):
+    result = sabotaged(plan, name)
+    verdict, text = rows(result)[name]
+    assert (result.returncode, verdict) == (1, "FAILED")
+    assert reason in text
+
+
+def test_a_hang_is_ended_and_the_rest_still_runs():
+    result = sabotaged("cuLaunchKernel hang", "--time-limit", "3", "15", "reset-changes-id")
+    table = rows(result)
+    assert result.returncode == 1
+    assert table["15-fault"] == ("FAILED", "timed out after 3 s")
+    assert table["reset-changes-id"][0] == "held"
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"CUSIM_DEVICES": "0"}, "CUDA_ERROR_NO_DEVICE"),
+        ({"CUSIM_INIT_RESULT": "34"}, "CUDA_ERROR_STUB_LIBRARY"),
+        ({"CUSIM_HIDE": "cuCtxGetId"}, "libcuda.so.1 has no cuCtxGetId"),
+    ],
+)
+def test_an_unusable_driver_is_explained(settings, reason):
+    result = check(**settings)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert reason in result.stderr
+
+
+def test_no_driver_is_explained(tmp_path):
+    # The loader stops at this file, so the test is the same on a machine that has a driver.
+    (tmp_path / "libcuda.so.1").touch()
+    result = check(folders=[tmp_path])
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.startswith("cukeep-gpu-check: nothing was checked: no CUDA driver: ")
+
+
+@pytest.mark.parametrize("arguments", [["--bad"], ["99"], ["--time-limit"], ["--time-limit", "1x"], ["--run", "0"]])
+def test_bad_arguments_are_refused(arguments):
+    result = check(*arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert arguments[-1] in result.stderr or arguments[0] in result.stderr
+
+
+def test_the_installed_program_finds_the_library_in_a_moved_prefix(tmp_path):
+    cmake = shutil.which("cmake", path=Path(sys.executable).parent) or "cmake"
+    assert attempt(cmake, "--install", BUILD, "--prefix", tmp_path / "first").returncode == 0
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    program = prefix / "bin/cukeep-gpu-check"
+    assert attempt(program, "07", folders=SIMULATED).returncode == 0
+    assert f"libcukeep.so.1 => {prefix}/" in attempt("ldd", program).stdout
