@@ -109,6 +109,7 @@ impl Gate {
         self.0.fetch_sub(HOLD, AcqRel);
     }
 
+    #[inline]
     pub fn is_held(&self) -> bool {
         self.0.load(Acquire) & HOLDS != 0
     }

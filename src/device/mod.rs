@@ -35,7 +35,7 @@ pub struct Shared {
     pub backend: Arc<dyn Backend>,
     pub default_stream: Arc<Timeline>,
     gate: Arc<Gate>,
-    /// The streams on which a capture can be seen, by their timeline's address, with proof that they still exist.
+    /// The streams on which a capture can be seen, by serial number, with proof that they still exist.
     watched: Lock<IntMap<usize, (usize, Weak<()>)>>,
 }
 
@@ -161,12 +161,12 @@ impl Shared {
     /// Looks for captures on this stream from now on.
     pub fn watch(&self, stream: &Arc<Timeline>) {
         if self.ordinal != HOST && stream.ownership != Ownership::Default {
-            self.watched.lock().insert(Arc::as_ptr(stream) as usize, (stream.raw.native(), stream.presence()));
+            self.watched.lock().insert(stream.serial, (stream.raw.native(), stream.presence()));
         }
     }
 
     pub fn unwatch(&self, stream: &Arc<Timeline>) {
-        self.watched.lock().remove(&(Arc::as_ptr(stream) as usize));
+        self.watched.lock().remove(&stream.serial);
     }
 
     /// A destroy can synchronize the whole device, which breaks a capture on any of its streams.

@@ -7,14 +7,13 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use super::backend::{Backend, RawEvent, RawStream};
 use crate::error::{Result, refuse};
 use crate::os::sync::Lock;
 use crate::os::wait::Patience;
-use crate::registry::counters::Count;
 use crate::registry::{Thread, Wait};
 
 /// Beyond this many pending events, each new one replaces the one before it.
@@ -34,7 +33,7 @@ struct Fence(Box<dyn RawEvent>);
 impl Drop for Fence {
     fn drop(&mut self) {
         if self.0.destroy().is_err_and(|error| !error.is_down()) {
-            Thread::current().count(Count::Failed, 1);
+            Thread::current().count_failure(false);
         }
     }
 }
@@ -56,6 +55,8 @@ struct Marks {
 pub struct Timeline {
     pub raw: Box<dyn RawStream>,
     pub ownership: Ownership,
+    /// Never zero, and never reused.
+    pub serial: usize,
     backend: Arc<dyn Backend>,
     /// For the per-thread token, which names another stream on each thread: the legacy stream, which follows them all.
     stand_in: Option<Arc<Timeline>>,
@@ -91,12 +92,14 @@ impl Timeline {
         ownership: Ownership,
         stand_in: Option<Arc<Self>>,
     ) -> Arc<Self> {
+        static SERIAL: AtomicUsize = AtomicUsize::new(1);
         if let Some(legacy) = &stand_in {
             legacy.stands_in.store(true, Relaxed);
         }
         Arc::new(Self {
             raw,
             ownership,
+            serial: SERIAL.fetch_add(1, Relaxed),
             backend: backend.clone(),
             stand_in,
             stands_in: AtomicBool::new(false),

@@ -106,9 +106,13 @@ pub fn end(function: &str, work: impl FnOnce(&Thread) -> Result<()>) -> cukeep_s
     reporting(function, || unless_exiting(|thread| counting_stale(thread, work(thread))).unwrap_or(Ok(())))
 }
 
-/// Like `end`, for what is not a destroy.
-pub fn finish(function: &str, work: impl FnOnce(&Thread) -> Result<()>) -> cukeep_status {
-    reporting(function, || unless_exiting(work).unwrap_or(Ok(())))
+/// Like `call`, with something else to do at exit.
+pub fn call_or_at_exit(
+    function: &str,
+    work: impl FnOnce(&Thread) -> Result<()>,
+    at_exit: impl FnOnce() -> Result<()>,
+) -> cukeep_status {
+    reporting(function, || unless_exiting(work).unwrap_or_else(at_exit))
 }
 
 /// Like `end`, but runs no foreign code and leaves the last error alone.

@@ -24,7 +24,7 @@ pub unsafe extern "C" fn cukeep_buffer_create(
     // SAFETY: the header's rule for pointers.
     unsafe {
         convert::create("cukeep_buffer_create", out, |thread| {
-            Allocation::create(thread, Id(allocator.id), size, Id(stream.id)).map(|(id, _)| id)
+            Allocation::create(thread, Id(allocator.id), size, Id(stream.id))
         })
     }
 }
@@ -80,13 +80,13 @@ pub unsafe extern "C" fn cukeep_malloc(
 /// no generation: once its address is reused, a second free cannot be told from the new owner's.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_free(pointer: *mut c_void, stream: cukeep_stream) -> cukeep_status {
-    guard::end("cukeep_free", |thread| pointers::free(thread, pointer as usize, Id(stream.id)))
+    guard::end("cukeep_free", |thread| pointers::free(thread, pointer as usize, Id(stream.id), thread.may_release()))
 }
 
 /// cukeep_free by the rules of cukeep_destroy_later.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_free_later(pointer: *mut c_void, stream: cukeep_stream) -> cukeep_status {
-    guard::end_later(|thread| pointers::free(thread, pointer as usize, Id(stream.id)))
+    guard::end_later(|thread| pointers::free(thread, pointer as usize, Id(stream.id), false))
 }
 
 /// cukeep_buffer_use_on for a pointer from cukeep_malloc.

@@ -7,7 +7,7 @@ use super::status::cukeep_status;
 use super::types::cukeep_runtime;
 use super::{convert, guard};
 use crate::error::refuse;
-use crate::lifecycle::shutdown::{Mode, shutdown};
+use crate::lifecycle::shutdown::{Mode, after_exit, shutdown};
 use crate::registry::runtime::Runtime;
 use crate::registry::{Id, Kind, Thread};
 
@@ -49,11 +49,12 @@ pub extern "C" fn cukeep_runtime_destroy(runtime: cukeep_runtime) -> cukeep_stat
 /// most ids that have been live at once.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_runtime_shutdown(runtime: cukeep_runtime, mode: u32) -> cukeep_status {
-    guard::finish("cukeep_runtime_shutdown", |thread| match mode {
+    let work = |thread: &Thread| match mode {
         CUKEEP_SHUTDOWN_ABANDON => shutdown(thread, Id(runtime.id), Mode::Abandon),
         CUKEEP_SHUTDOWN_RELEASE => shutdown(thread, Id(runtime.id), Mode::Release),
         _ => refuse!(InvalidArgument, "the mode {mode} is neither CUKEEP_SHUTDOWN_ABANDON nor CUKEEP_SHUTDOWN_RELEASE"),
-    })
+    };
+    guard::call_or_at_exit("cukeep_runtime_shutdown", work, after_exit)
 }
 
 /// For a binding that keeps its own pointers. After OK, exit and the runtime's shutdown wait (bounded) until this

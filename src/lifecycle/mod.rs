@@ -3,8 +3,9 @@
 pub mod exit;
 pub mod shutdown;
 
+use crate::memory::pointers;
 use crate::os::{self, fork, wait};
-use crate::registry::{self, Thread};
+use crate::registry::{self, Thread, takedown};
 
 ctor::declarative::ctor! {
     /// Loads no CUDA and starts no thread.
@@ -18,6 +19,7 @@ ctor::declarative::ctor! {
             wait::set_limit(limit);
         }
         Thread::prepare();
+        takedown::LIST_LOOSE.get_or_init(|| pointers::list_taken);
         fork::on_fork(before_fork, in_parent, in_child);
         exit::install();
     }

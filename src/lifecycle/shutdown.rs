@@ -10,7 +10,7 @@ use crate::memory::kinds::logging;
 use crate::os::hash::IntMap;
 use crate::os::sync::Finally;
 use crate::os::wait::{self, Patience};
-use crate::registry::runtime::Runtime;
+use crate::registry::runtime::{FORKED, Runtime};
 use crate::registry::takedown::{self, Taken};
 use crate::registry::{self, Id, Kind, Ref, Thread, release};
 
@@ -49,16 +49,29 @@ pub fn shutdown(thread: &Thread, id: Id, mode: Mode) -> Result<()> {
         refuse!(Busy, "another call is shutting the runtime down");
     }
     let end_turn = || busy.store(false, Release);
-    let _end_turn = Finally(&end_turn);
+    let turn = Finally(&end_turn);
 
     let is_repeat = runtime.map_or_else(gate::process_phase, |runtime| runtime.gate.phase()) >= Phase::Down;
     let runtimes = runtime.map(|runtime| (Arc::as_ptr(runtime) as usize, runtime.clone())).into_iter().collect();
     let mut shutdown = Shutdown { thread, root: root.as_ref(), runtimes, patience };
     let outcome = thread.with_rescue(&end_turn, || shutdown.run(if is_repeat { Mode::Abandon } else { mode }));
+    if thread.is_inherited() {
+        return Err(FORKED);
+    }
+    // Unloading a library runs its destructors, which may repeat the shutdown.
+    drop(turn);
     if root.is_none() {
         logging::flush_all();
     }
-    outcome
+    outcome.map(|()| shutdown.unpin())
+}
+
+/// Exit has shut every runtime down, so all that is left of a shutdown is the wait for calls in progress.
+pub fn after_exit() -> Result<()> {
+    if !Patience::new().until(|| Thread::current().is_alone_in_process()) {
+        refuse!(Busy, "exit has begun, and calls were still in progress after {:?}", wait::limit());
+    }
+    Ok(())
 }
 
 impl Shutdown<'_> {
@@ -69,11 +82,7 @@ impl Shutdown<'_> {
             _ => None,
         };
         let is_complete = if mode == Mode::Release && obstacle.is_none() { self.release() } else { self.abandon() };
-        if self.thread.is_inherited() {
-            refuse!(Forked, "a destructor forked, and the runtime belongs to the parent process");
-        }
-        if is_complete && obstacle.is_none() {
-            self.unpin();
+        if (is_complete && obstacle.is_none()) || self.thread.is_inherited() {
             return Ok(());
         }
         self.take(Phase::Down).keep_runtimes(self.thread);
@@ -146,7 +155,7 @@ impl Shutdown<'_> {
 
     fn release(&mut self) -> bool {
         match self.settle(Phase::Closing) {
-            Ok(()) if self.thread.is_inherited() => false,
+            Ok(()) if self.thread.is_inherited() => true,
             Ok(()) => {
                 self.close(Phase::Down);
                 self.wait_for_calls()

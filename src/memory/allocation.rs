@@ -1,6 +1,6 @@
 //! A block that is in use: a buffer, a pointer from `cukeep_malloc`, or a pool's chunk.
 //!
-//! Each is an object, so freeing obeys holds, the queue, shutdown and exit by the same code as any destroy.
+//! As an object in the table, its free obeys holds, the queue, shutdown and exit by the same code as any destroy.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -45,19 +45,37 @@ pub struct Allocation {
     extra: OnceLock<Box<Extra>>,
 }
 
-impl Allocation {
-    /// Returns the new buffer's id and address.
-    #[inline]
-    pub fn create(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<(Id, usize)> {
+/// An allocation that is not in the table.
+pub struct Loose {
+    pub allocator: Held<Allocator>,
+    pub stream: Option<Held<Stream>>,
+    /// `None` for size zero.
+    pub block: Option<Block>,
+}
+
+impl Loose {
+    /// No pass is needed: a shutdown waits for the allocator, which is pinned, and then finds the allocation.
+    #[inline(always)]
+    pub fn allocate(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<Self> {
         let allocator = Allocator::find(thread, allocator)?;
         let stream = Stream::find_on(thread, stream, &allocator.device)?;
-        // No pass is needed: a shutdown waits for the allocator, which is pinned, and then finds the allocation.
-        let vacancy = Vacancy::new(thread)?;
         let timeline = Stream::timeline_or_default(stream.as_ref(), &allocator.device);
         let block = if size == 0 { None } else { Some(allocator.serve(thread, size, timeline)?) };
-        let allocation = Self { allocator, stream, block, epoch: AtomicU64::new(NOT_NOTED), extra: OnceLock::new() };
-        let address = allocation.address();
-        Ok((vacancy.fill(Kind::Buffer, address, allocation), address))
+        Ok(Self { allocator, stream, block })
+    }
+
+    pub fn list(self, vacancy: Vacancy<'_>) -> Id {
+        let Self { allocator, stream, block } = self;
+        let allocation =
+            Allocation { allocator, stream, block, epoch: AtomicU64::new(NOT_NOTED), extra: OnceLock::new() };
+        vacancy.fill(Kind::Buffer, allocation.address(), allocation)
+    }
+}
+
+impl Allocation {
+    pub fn create(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<Id> {
+        let vacancy = Vacancy::new(thread)?;
+        Ok(Loose::allocate(thread, allocator, size, stream)?.list(vacancy))
     }
 
     /// An allocation that cukeep holds for itself. It has no id and no stream: its holder says where it was used.
@@ -108,6 +126,9 @@ impl Allocation {
 
     /// Orders the coming free on another stream. One of another device can only delay it.
     pub fn free_on(&self, stream: Held<Stream>) {
+        if self.stream.as_ref().is_some_and(|own| own.reference().is(stream.reference())) {
+            return;
+        }
         if stream.device.is(self.home()) {
             self.epoch.store(NOT_NOTED, Relaxed);
             self.extra().free_on.get_or_init(|| stream);

@@ -68,9 +68,15 @@ pub trait Strategy: Any + Send + Sync {
     /// Takes back a block of its own, at the time that the block's `returns` allows.
     fn free(&self, block: Block, at: At<'_>) -> Result<()>;
 
-    /// Gives idle memory back upstream, down to `keep` bytes. `None`: down to what the user asked to reserve.
-    fn trim(&self, _keep: Option<usize>) -> Result<()> {
+    /// Gives idle memory back upstream, down to `keep` bytes, now or once its streams allow.
+    fn trim(&self, _keep: usize) -> Result<()> {
         Ok(())
+    }
+
+    /// Gives back what can be used elsewhere at once, short of what the user asked to reserve. Returns whether
+    /// there will be more when a stream has caught up.
+    fn make_room(&self, _thread: &Thread) -> bool {
+        false
     }
 
     /// Called once every block has come back.
@@ -145,7 +151,7 @@ impl Allocator {
         self.upstreams.iter().map(Held::reference).chain(&self.runtime)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(thread: &Thread, id: Id) -> Result<Held<Self>> {
         registry::find(thread, id, Kind::Allocator)
     }
@@ -175,7 +181,7 @@ impl Allocator {
     }
 
     /// For the top of a stack: refuses a capture, and makes room rather than fail.
-    #[inline]
+    #[inline(always)]
     pub fn serve(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let ordering = stream.ordering();
         let is_per_thread = !Arc::ptr_eq(stream, ordering);
@@ -201,13 +207,13 @@ impl Allocator {
         }
     }
 
-    pub fn trim_own(&self, keep: Option<usize>) -> Result<()> {
-        self.strategy.trim(keep)
+    pub fn strategy(&self) -> &dyn Strategy {
+        &*self.strategy
     }
 
     /// Trims each pool in the stack, the topmost first, so that what it gives back can go further down.
     pub fn trim(&self, thread: &Thread, keep: usize) -> Result<()> {
-        self.strategy.trim(Some(keep))?;
+        self.strategy.trim(keep)?;
         registry::release::settle(thread);
         self.upstreams.iter().try_for_each(|upstream| upstream.trim(thread, keep))
     }

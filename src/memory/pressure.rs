@@ -1,17 +1,18 @@
 //! Making room when memory runs out.
 
 use std::cmp::Reverse;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use super::allocator::Allocator;
+use super::allocator::{Allocator, Strategy};
 use crate::device::Device;
 use crate::device::cuda::DriverPool;
 use crate::error::{Result, Status};
 use crate::os::fork::PerProcess;
 use crate::os::sync::Lock;
 use crate::os::wait::Patience;
-use crate::registry::runtime::Callback;
-use crate::registry::{Held, Thread, Weak, queue, release};
+use crate::registry::runtime::{Callback, FORKED};
+use crate::registry::{Held, Ref, Thread, Weak, queue, release};
 use crate::resource::spares;
 
 static HOOK: PerProcess<Lock<Option<Arc<Callback>>>> = PerProcess::new(Lock::default);
@@ -40,31 +41,32 @@ pub fn register(allocator: &Held<Allocator>) {
     all.push(Registered { allocator: allocator.reference().downgrade(), ordinal, depth });
 }
 
-/// Gives back what a device keeps idle: its spares, and its pools' chunks down to `keep`.
-pub fn trim(thread: &Thread, device: &Device, keep: Option<usize>) -> Result<()> {
-    let here = |registered: &Registered| {
-        (registered.ordinal == device.ordinal).then_some((registered.depth, registered.allocator))
-    };
+/// Drops a device's spares, and visits its allocators downstream first, so that what one gives back can go further.
+fn sweep(thread: &Thread, device: &Device, mut visit: impl FnMut(&dyn Strategy)) {
+    let here = |it: &Registered| (it.ordinal == device.ordinal).then_some((it.depth, it.allocator));
     let mut allocators: Vec<_> = ALLOCATORS.get().lock().iter().filter_map(here).collect();
-    // Downstream first, so that what one gives back can go further.
     allocators.sort_by_key(|&(depth, _)| Reverse(depth));
     spares::clear(device);
-    let mut outcome = Ok(());
+    device.cuda().inspect(|context| DriverPool::free_survivors(context));
     for (_, allocator) in allocators {
-        if let Some(allocator) =
-            allocator.upgrade().filter(|it| !it.is_down()).and_then(|it| it.downcast::<Allocator>())
-        {
-            outcome = outcome.and(allocator.trim_own(keep));
+        let allocator = allocator.upgrade().filter(|it| !it.is_down() && !thread.is_inherited());
+        if let Some(allocator) = allocator.and_then(Ref::downcast::<Allocator>) {
+            visit(allocator.strategy());
         }
         release::settle(thread);
     }
     release::settle(thread);
-    device.cuda().inspect(|context| DriverPool::free_survivors(context));
-    outcome
+}
+
+/// Gives back all that a device keeps idle.
+pub fn trim(thread: &Thread, device: &Device) -> Result<()> {
+    let mut failure = None;
+    sweep(thread, device, |strategy| failure = failure.take().or(strategy.trim(0).err()));
+    failure.map_or(Ok(()), Err)
 }
 
 /// Runs `attempt`, and again after each way of making room for as long as it runs out of memory.
-#[inline]
+#[inline(always)]
 pub fn relieving<T>(thread: &Thread, device: &Device, attempt: impl Fn() -> Result<T>) -> Result<T> {
     match attempt() {
         Err(error) if error.status == Status::OutOfMemory => relieve(thread, device, &attempt),
@@ -74,22 +76,39 @@ pub fn relieving<T>(thread: &Thread, device: &Device, attempt: impl Fn() -> Resu
 
 #[cold]
 fn relieve<T>(thread: &Thread, device: &Device, attempt: &dyn Fn() -> Result<T>) -> Result<T> {
-    let call_hook = || {
-        let hook = HOOK.get().lock().clone();
-        // Not from a callback: the hook itself may be allocating. If its runtime is down it is simply gone.
-        hook.filter(|_| !thread.is_nested()).inspect(|hook| _ = hook.run(thread));
-    };
-    // A failure to trim is remembered as a vendor's error, and the caller wants to hear about its own.
-    let steps: [&dyn Fn(); 2] = [&call_hook, &|| _ = trim(thread, device, None)];
-    // One bounded wait for all of them, so that a stalled stream is not waited for three times.
+    // One bounded wait for all steps, so that a stalled stream is waited for once.
     let mut patience = Patience::new();
-    let mut retry = |step: &dyn Fn()| {
-        patience.excluding(step);
+    let retry = |patience: &mut Patience| {
         release::settle(thread);
-        queue::drain(thread, &mut patience);
-        attempt()
+        queue::drain(thread, patience);
+        let outcome = if thread.is_inherited() { Err(FORKED) } else { attempt() };
+        if outcome.as_ref().is_err_and(|error| error.status == Status::OutOfMemory) {
+            Continue(outcome)
+        } else {
+            Break(outcome)
+        }
     };
-    let is_full = |outcome: &Result<T>| outcome.as_ref().is_err_and(|error| error.status == Status::OutOfMemory);
-    let drained = retry(&|| ());
-    steps.into_iter().fold(drained, |outcome, step| if is_full(&outcome) { retry(step) } else { outcome })
+    let make_room = || {
+        let mut more_to_come = false;
+        sweep(thread, device, |strategy| more_to_come |= strategy.make_room(thread));
+        more_to_come
+    };
+    let mut steps = || {
+        let _ = retry(&mut patience)?;
+        // Not from a callback: the hook itself may be allocating. If its runtime is down it is simply gone.
+        let hook = HOOK.get().lock().clone().filter(|_| !thread.is_nested());
+        if let Some(hook) = hook {
+            let _ = patience.excluding(|| hook.run(thread));
+            let _ = retry(&mut patience)?;
+        }
+        let more_to_come = patience.excluding(make_room);
+        let outcome = retry(&mut patience)?;
+        if !more_to_come {
+            return Break(outcome);
+        }
+        patience.until(|| !make_room());
+        retry(&mut patience)
+    };
+    let (Continue(outcome) | Break(outcome)) = steps();
+    outcome
 }

@@ -50,11 +50,11 @@ impl Graph {
     }
 
     fn may_have_dependants(&self, object: &Ref) -> bool {
-        // Objects are born with parents of these kinds only. Two references are one id and the caller's pin.
+        // Objects are born with parents of these kinds only.
         let state = object.slot().state.load();
         let is_foundation =
             [Kind::Runtime, Kind::Stream, Kind::Allocator].into_iter().any(|kind| state.stamp().is(kind));
-        self.child_counts.contains_key(&object.index()) || (is_foundation && state.references() > 2)
+        self.child_counts.contains_key(&object.index()) || (is_foundation && state.is_shared())
     }
 
     fn would_close_cycle(&self, thread: &Thread, child: &Ref, parent: &Ref) -> bool {

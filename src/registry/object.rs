@@ -42,8 +42,8 @@ pub trait Object: Any + Send + Sync {
     /// Called instead of `release` when a reset has destroyed the object.
     fn discard(&mut self) {}
 
-    /// Called when the object enters the queue, perhaps from a finalizer: no foreign code, no waiting.
-    fn queued(&self) {}
+    /// Called when the object is queued or abandoned, perhaps under a lock: no foreign code, no waiting.
+    fn disused(&self) {}
 }
 
 pub type PlainFunction = unsafe extern "C-unwind" fn(*mut c_void);

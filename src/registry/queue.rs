@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use super::counters::Count;
 use super::object::Wait;
 use super::reference::Ref;
+use super::runtime::FORKED;
 use super::thread::Thread;
 use super::{reaper, release};
 use crate::error::{Error, Result, refuse};
@@ -83,7 +84,7 @@ pub struct Queue {
 /// Queues an object's last reference. Allocates nothing, and waits for nothing.
 pub fn push(thread: &Thread, object: Ref) {
     if let Some(object) = object.body().object() {
-        object.queued();
+        object.disused();
     }
     thread.count(Count::Queued, 1);
     let slot = object.into_counted();
@@ -192,7 +193,7 @@ fn check_may_wait(thread: &Thread) -> Result<()> {
         return Err(Error::EXITING);
     }
     if thread.is_inherited() {
-        refuse!(Forked, "a destructor forked, and the queue belongs to the parent process");
+        return Err(FORKED);
     }
     if thread.is_nested() {
         refuse!(Busy, "a destructor or callback cannot wait for the release queue, which may be waiting for it");

@@ -67,6 +67,12 @@ impl Ref {
         ptr::eq(self.0, other.0)
     }
 
+    /// Whether `id` is, or was, the object's first id.
+    #[inline]
+    pub fn had_id(&self, thread: &Thread, id: Id) -> bool {
+        id == Id::new(thread.registry.tag, self.0.state.load().stamp(), self.index())
+    }
+
     pub fn downgrade(&self) -> Weak {
         Weak { slot: self.0, stamp: self.0.state.load().stamp() }
     }

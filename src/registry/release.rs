@@ -187,8 +187,7 @@ fn discard(body: &mut Body) {
 #[cold]
 fn end_badly(thread: &Thread, slot: &Slot, error: Error) -> bool {
     if !error.is_down() {
-        thread.count(Count::Failed, 1);
-        thread.count(Count::Created, -i64::from(!slot.state.load().has(INTERNAL)));
+        thread.count_failure(!slot.state.load().has(INTERNAL));
         return true;
     }
     let gone = error.status == Status::Reset;

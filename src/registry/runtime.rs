@@ -10,9 +10,11 @@ use super::pins::Pins;
 use super::reference::{Ref, Token};
 use super::table::Vacancy;
 use super::thread::{StreamCallback, Thread};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, error, fixed};
 use crate::gate::{Gate, Phase};
 use crate::os;
+
+pub const FORKED: Error = fixed!(Forked, "a callback forked, and the call that ran it belongs to the parent process");
 
 /// What a device's runtime adds to its gate.
 pub trait Environment: Send + Sync {
@@ -167,15 +169,19 @@ fn generated(function: usize) -> Error {
 /// Runs the user's function inside its runtime, or the process if `None`.
 pub fn call<R: Copy>(thread: &Thread, runtime: Option<&Runtime>, function: impl FnOnce() -> R + Copy) -> Result<R> {
     let _pass = thread.enter(runtime.map(|runtime| &*runtime.gate))?;
+    let mut result = None;
+    let mut work = || result = Some(thread.call_foreign(function));
     match runtime.and_then(|runtime| runtime.environment.as_ref()) {
         // The driver may not be called from its own callback, not even to make a context current.
         Some(environment) if thread.stream_callback.get() != Some(StreamCallback::Cuda) => {
-            let mut result = None;
-            environment.run(&mut || result = Some(thread.call_foreign(function)))?;
-            Ok(result.expect("an environment that succeeds has run the work"))
+            environment.run(&mut work)?
         }
-        _ => Ok(thread.call_foreign(function)),
+        _ => work(),
     }
+    if thread.is_inherited() {
+        return Err(FORKED);
+    }
+    Ok(result.expect("an environment that succeeds has run the work"))
 }
 
 /// The user's function and its argument, to be called later if their runtime is still up.

@@ -63,6 +63,11 @@ impl State {
         self.0 & REFERENCES
     }
 
+    /// Whether anything refers to a pinned object, other than that pin and the slot's own id.
+    pub fn is_shared(self) -> bool {
+        self.references() > 1 + u64::from(self.has(LIVE) && !self.has(DOWN))
+    }
+
     /// Whether an id with this stamp may be used.
     #[inline]
     pub fn admits(self, stamp: Stamp) -> bool {

@@ -153,6 +153,12 @@ impl<'a> Vacancy<'a> {
         if gate::process_phase() != Phase::Up {
             return Err(Error::EXITING);
         }
+        Self::even_at_exit(thread)
+    }
+
+    /// For an object that exists already.
+    #[inline(always)]
+    pub fn even_at_exit(thread: &'a Thread) -> Result<Self> {
         let slot = match thread.cache.pop() {
             Some(slot) => slot,
             None => thread.cache.refill(&thread.registry.table)?,
@@ -227,6 +233,7 @@ fn indices(object: &impl Object) -> [Option<u32>; 2] {
 }
 
 impl Drop for Vacancy<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.thread.cache.push(&self.thread.registry.table, self.slot);
     }

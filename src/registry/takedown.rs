@@ -4,13 +4,13 @@
 //! object revokes its ids. What is left are the references of its dependants and of calls in progress, so dropping
 //! the result releases children first by the ordinary mechanism.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::graph::Graph;
 use super::id::{Kind, Stamp};
 use super::reference::{Ref, Weak};
 use super::runtime::Runtime;
-use super::state::{ABANDONED, ALIAS, DOWN, EDGES, GONE, INTERNAL, LIVE, OCCUPIED};
+use super::state::{ABANDONED, ALIAS, DOWN, EDGES, GONE, INTERNAL, OCCUPIED};
 use super::thread::Thread;
 use super::{queue, release};
 use crate::gate::Phase;
@@ -37,13 +37,19 @@ struct Link {
 /// Takes `root` and its descendants, or everything if there is no root, and closes their gates to `phase`:
 /// `Closing` lets the objects be released, `Down` abandons them, and `Reset` says that the root's are gone.
 pub fn take(thread: &Thread, root: Option<&Ref>, phase: Phase) -> Taken {
+    let taken = take_listed(thread, root, phase);
+    if LIST_LOOSE.get().is_some_and(|list| list(thread)) { take_listed(thread, root, phase) } else { taken }
+}
+
+/// Not every dependant is in the table. This lists those whose parents are down, and says whether there were any.
+pub static LIST_LOOSE: OnceLock<fn(&Thread) -> bool> = OnceLock::new();
+
+fn take_listed(thread: &Thread, root: Option<&Ref>, phase: Phase) -> Taken {
     let graph = thread.registry.graph.lock();
     let mut taken = Taken::default();
     let mut gone = IntSet::default();
     // Referenced by its own id and the caller's pin alone, a runtime has neither objects nor clones to look for.
-    let is_bare = root
-        .map(|root| root.slot().state.load())
-        .is_some_and(|state| state.references() == 1 + u64::from(state.has(LIVE) && !state.has(DOWN)));
+    let is_bare = root.is_some_and(|root| !root.slot().state.load().is_shared());
     match root {
         Some(root) if is_bare && phase != Phase::Reset => _ = taken.add(thread, root.downgrade(), phase),
         Some(root) => gone = taken.add_descendants(thread, &graph, root, phase),
@@ -52,6 +58,7 @@ pub fn take(thread: &Thread, root: Option<&Ref>, phase: Phase) -> Taken {
     for object in &taken.objects {
         let (slot, state) = (object.slot(), object.slot().state.load());
         slot.state.revoke();
+        object.body().object().filter(|_| phase != Phase::Closing).inspect(|object| object.disused());
         // A runtime has no destructor to withhold, so it need not stay unless it has parents to keep.
         if phase != Phase::Closing && (!state.stamp().is(Kind::Runtime) || state.has(EDGES)) {
             release::abandon(thread, slot, phase == Phase::Reset && gone.contains(&object.index()));

@@ -138,6 +138,13 @@ impl Thread {
         self.tally.add(count, change);
     }
 
+    /// Counts a failed release, of an object that was counted as live or of an internal one.
+    #[cold]
+    pub fn count_failure(&self, was_live: bool) {
+        self.count(Count::Failed, 1);
+        self.count(Count::Created, -i64::from(was_live));
+    }
+
     /// Passes the process's gate, and a runtime's if given.
     #[inline(always)]
     pub fn enter<'a>(&'a self, gate: Option<&'a Gate>) -> Result<Pass<'a>> {
@@ -268,8 +275,15 @@ impl Thread {
         self.releasing.get() == index
     }
 
+    #[inline]
     pub fn is_held(&self) -> bool {
         self.stripe.is_held()
+    }
+
+    /// Whether a release would run now, rather than wait for a destructor to return or in the queue.
+    #[inline]
+    pub fn may_release(&self) -> bool {
+        !self.is_releasing() && self.stream_callback.get().is_none() && !self.is_held()
     }
 
     /// Whether this call comes from a destructor or a callback that cukeep is running.

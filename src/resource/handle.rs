@@ -159,12 +159,23 @@ pub fn set_stream(thread: &Thread, handle: &Held<Handle>, stream: Id) -> Result<
                 workspace.memory.used_until(&handle.last_use()?);
                 order(&handle.timeline(), timeline)?;
             }
-            handle.native.call(&handle.device, |library, native| library.set_stream(native, timeline.raw.native()))
+            let bind = |stream: &Timeline| {
+                handle.native.call(&handle.device, |library, native| {
+                    library.set_stream(native, stream.raw.native())?;
+                    // Setting a stream makes cuBLAS forget its workspace.
+                    bindings.workspace.iter().try_for_each(|it| library.set_workspace(native, it.address, it.size))
+                })
+            };
+            bind(timeline).inspect_err(|_| {
+                // If the way back fails too, the handle may be on the new stream, which must then stay alive.
+                if bindings.workspace.is_some() && bind(&handle.timeline()).is_err() {
+                    new.iter()
+                        .for_each(|new| _ = graph::link(thread, handle.reference(), new.reference(), Role::Fixed));
+                }
+            })
         })?;
         handle.stream.lock().clone_from(&new);
-        // Setting a stream makes cuBLAS forget its workspace.
-        let Some(Workspace { address, size, .. }) = bindings.workspace else { return Ok(()) };
-        handle.native.call(&handle.device, |library, native| library.set_workspace(native, address, size))
+        Ok(())
     })
 }
 

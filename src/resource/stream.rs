@@ -62,13 +62,13 @@ impl Stream {
     }
 
     /// `None` for the null stream.
-    #[inline]
+    #[inline(always)]
     pub fn find_optional(thread: &Thread, id: Id) -> Result<Option<Held<Self>>> {
         if id.is_null() { Ok(None) } else { registry::find(thread, id, Kind::Stream).map(Some) }
     }
 
     /// `None` for the null stream, which is then `device`'s default stream.
-    #[inline]
+    #[inline(always)]
     pub fn find_on(thread: &Thread, id: Id, device: &Device) -> Result<Option<Held<Self>>> {
         let stream = Self::find_optional(thread, id)?;
         if let Some(stream) = &stream {
@@ -119,7 +119,7 @@ impl Object for Stream {
     }
 
     /// The owner of a borrowed stream may destroy it as soon as nothing of ours needs it.
-    fn queued(&self) {
+    fn disused(&self) {
         if self.timeline.ownership == Ownership::Borrowed {
             self.device.unwatch(&self.timeline);
         }

@@ -6,7 +6,7 @@ use std::ptr;
 use cudarc::driver::sys::{CUevent_flags, CUmemAttach_flags, CUstream, CUstream_flags};
 
 use super::context::Context;
-use super::driver::call;
+use super::driver::{Driver, call};
 use super::stream::{self, Event, Stream};
 use super::{NULL_STREAM, PER_THREAD_STREAM};
 use crate::device::backend::{Backend, Memory, RawEvent, RawStream, StreamOptions};
@@ -26,14 +26,10 @@ impl Backend for Context {
     }
 
     fn any_capturing(&self, streams: &[usize]) -> Result<bool> {
-        self.query(|driver| {
-            for &native in [NULL_STREAM].iter().chain(streams) {
-                if stream::is_capturing(driver, native)? {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        })
+        // After a fault every query fails. No capture can succeed then either, so destructors should still be tried.
+        let is_capturing = |driver: &Driver, native| stream::is_capturing(driver, native).unwrap_or(false);
+        self.query(|driver| Ok([NULL_STREAM].iter().chain(streams).any(|&native| is_capturing(driver, native))))
+            .or_else(|error| if error.is_down() { Err(error) } else { Ok(false) })
     }
 
     fn default_stream(&self) -> Box<dyn RawStream> {

@@ -10,9 +10,14 @@ use super::driver::{self, Driver, call};
 use crate::error::Result;
 use crate::gate::{Gate, Phase};
 use crate::os::{self, sync::Finally};
+use crate::registry::runtime::FORKED;
 use crate::registry::{Pass, Ref, Thread, Weak, takedown};
 
+/// How many contexts that foreign code has left behind are cleared away.
+const MOST_POPS: usize = 16;
+
 struct Inner {
+    process: u32,
     driver: &'static Driver,
     device: CUdevice,
     handle: usize,
@@ -44,7 +49,15 @@ impl Context {
             os::exit::rearm();
         }
         call!(driver, cuCtxGetId(handle, &raw mut id))?;
-        Ok(Self(Arc::new(Inner { driver, device, handle: handle as usize, id, gate, runtime: OnceLock::new() })))
+        Ok(Self(Arc::new(Inner {
+            process: os::fork::depth(),
+            driver,
+            device,
+            handle: handle as usize,
+            id,
+            gate,
+            runtime: OnceLock::new(),
+        })))
     }
 
     /// Names the runtime that a reset takes down.
@@ -61,9 +74,12 @@ impl Context {
     }
 
     /// Passes the gates and makes sure that this is still the context that was retained.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter<'a>(&'a self, thread: &'a Thread) -> Result<Pass<'a>> {
-        let Inner { driver, device, id, gate, .. } = &*self.0;
+        let Inner { process, driver, device, id, gate, .. } = &*self.0;
+        if *process != os::fork::depth() {
+            return Err(FORKED);
+        }
         let pass = thread.enter(Some(gate))?;
         driver::check_thread(thread)?;
         let (mut flags, mut active, mut current_id) = (0, 0, 0);
@@ -87,6 +103,7 @@ impl Context {
         }
     }
 
+    #[inline]
     fn current(&self) -> Result<CUcontext> {
         let mut current = ptr::null_mut();
         call!(self.0.driver, cuCtxGetCurrent(&raw mut current))?;
@@ -127,9 +144,16 @@ impl Context {
             if thread.is_inherited() {
                 return;
             }
-            // Clearing the current context pops it. Then this pop takes the caller's, which is put back.
-            if self.current().is_ok_and(|current| !current.is_null()) {
+            // The work may have left more contexts on the stack, or have cleared ours, which pops it.
+            let is_ours_gone = before != self.handle() && self.current().is_ok_and(|current| current == before);
+            for _ in 0..if is_ours_gone { 0 } else { MOST_POPS } {
+                if self.current().is_ok_and(|current| current.is_null()) {
+                    break;
+                }
                 self.pop();
+                if !self.current().is_ok_and(|current| current != before) {
+                    break;
+                }
             }
             if !before.is_null() && self.current().is_ok_and(|current| current != before) {
                 let _ = call!(driver, cuCtxPushCurrent(before));

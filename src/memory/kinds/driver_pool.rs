@@ -25,9 +25,15 @@ impl Strategy for DriverPool {
         Self::free(self, block.address, &*at.stream.raw)
     }
 
-    fn trim(&self, keep: Option<usize>) -> Result<()> {
+    fn trim(&self, keep: usize) -> Result<()> {
         // Giving memory back to the system is a release in all but name.
-        if Thread::current().is_held() { Ok(()) } else { Self::trim(self, keep.unwrap_or(0)) }
+        if Thread::current().is_held() { Ok(()) } else { Self::trim(self, keep) }
+    }
+
+    fn make_room(&self, _: &Thread) -> bool {
+        // A failure is remembered as a vendor's error.
+        let _ = Strategy::trim(self, 0);
+        false
     }
 
     fn release(&mut self) -> Result<()> {

@@ -47,6 +47,21 @@ struct Chunk<C> {
     blocks_in_use: u32,
 }
 
+impl<C> Chunk<C> {
+    fn is_clean(&self, nodes: &[Node]) -> bool {
+        let first = &nodes[self.first as usize];
+        first.lane == CLEAN && first.size == self.size
+    }
+}
+
+/// Which chunks to remove, for as long as `keep` bytes stay.
+#[derive(Clone, Copy)]
+pub enum Evict {
+    All,
+    Idle { keep: usize },
+    Clean { keep: usize },
+}
+
 /// A chunk that has left the books.
 pub struct Evicted<S, C> {
     pub memory: C,
@@ -66,6 +81,8 @@ pub struct Books<S, C> {
     unused_nodes: u32,
     lanes: Vec<LaneEntry<S>>,
     lanes_by_key: IntMap<usize, Lane>,
+    /// Part of `lanes_by_key`, each entry at its key modulo the length.
+    recent_lanes: [(usize, Lane); 16],
     vacant_lanes: Vec<Lane>,
     chunks: Vec<Option<Chunk<C>>>,
     pub in_use: usize,
@@ -85,6 +102,7 @@ impl<S: Clone, C> Books<S, C> {
             unused_nodes: 0,
             lanes: vec![LaneEntry::new()],
             lanes_by_key: IntMap::default(),
+            recent_lanes: [(0, CLEAN); 16],
             vacant_lanes: Vec::new(),
             chunks: Vec::new(),
             in_use: 0,
@@ -92,27 +110,35 @@ impl<S: Clone, C> Books<S, C> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn node(&mut self, index: u32) -> &mut Node {
         &mut self.nodes[index as usize]
     }
 
-    #[inline]
-    pub fn lane(&self, key: usize) -> Option<Lane> {
-        self.lanes_by_key.get(&key).copied()
+    /// A key is never zero.
+    #[inline(always)]
+    pub fn lane(&mut self, key: usize) -> Option<Lane> {
+        let recent = &mut self.recent_lanes[key % 16];
+        if recent.0 != key {
+            *recent = (key, *self.lanes_by_key.get(&key)?);
+        }
+        Some(recent.1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open_lane(&mut self, key: usize, stream: &S) -> Lane {
-        self.lane(key).unwrap_or_else(|| {
-            let lane = self.vacant_lanes.pop().unwrap_or_else(|| {
-                self.lanes.push(LaneEntry::new());
-                self.lanes.len() as Lane - 1
-            });
-            self.lanes[lane as usize].stream = Some(stream.clone());
-            self.lanes_by_key.insert(key, lane);
-            lane
-        })
+        self.lane(key).unwrap_or_else(|| self.add_lane(key, stream))
+    }
+
+    #[cold]
+    fn add_lane(&mut self, key: usize, stream: &S) -> Lane {
+        let lane = self.vacant_lanes.pop().unwrap_or_else(|| {
+            self.lanes.push(LaneEntry::new());
+            self.lanes.len() as Lane - 1
+        });
+        self.lanes[lane as usize].stream = Some(stream.clone());
+        self.lanes_by_key.insert(key, lane);
+        lane
     }
 
     pub fn lane_count(&self) -> usize {
@@ -131,11 +157,12 @@ impl<S: Clone, C> Books<S, C> {
             let entry = &mut self.lanes[lane as usize];
             (entry.stream, entry.oldest, entry.newest) = (None, u64::MAX, 0);
             self.lanes_by_key.remove(&key);
+            self.recent_lanes[key % 16].0 = 0;
             self.vacant_lanes.push(lane);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn new_node(&mut self, node: Node) -> u32 {
         match self.unused_nodes {
             0 => {
@@ -149,14 +176,14 @@ impl<S: Clone, C> Books<S, C> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn discard_node(&mut self, index: u32) {
         let next = std::mem::replace(&mut self.unused_nodes, index);
         let node = self.node(index);
         (node.lane, node.next) = (IN_USE, next);
     }
 
-    #[inline]
+    #[inline(always)]
     fn list(&mut self, index: u32) {
         let Node { size, lane, .. } = *self.node(index);
         let (bins, bin) = (&mut self.lanes[lane as usize].bins, bin_of(size));
@@ -167,7 +194,7 @@ impl<S: Clone, C> Books<S, C> {
         (node.previous, node.next) = (0, next);
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlist(&mut self, index: u32) {
         let Node { size, lane, previous, next, .. } = *self.node(index);
         self.node(next).previous = previous;
@@ -178,7 +205,7 @@ impl<S: Clone, C> Books<S, C> {
     }
 
     /// Merges the node after `index` into it. Neither is listed.
-    #[inline]
+    #[inline(always)]
     fn absorb_next(&mut self, index: u32) {
         let gone = self.node(index).after;
         let Node { size, epoch, after, .. } = *self.node(gone);
@@ -189,7 +216,7 @@ impl<S: Clone, C> Books<S, C> {
     }
 
     /// Puts a node that is not listed into a lane, merged with its neighbours there.
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, mut index: u32, lane: Lane, epoch: u64) {
         let entry = &mut self.lanes[lane as usize];
         (entry.oldest, entry.newest) = (entry.oldest.min(epoch), entry.newest.max(epoch));
@@ -209,7 +236,7 @@ impl<S: Clone, C> Books<S, C> {
     }
 
     /// Hands out the first `size` bytes of a free node that is not listed.
-    #[inline]
+    #[inline(always)]
     fn carve(&mut self, index: u32, size: usize) -> Taken {
         let whole = *self.node(index);
         if whole.size > size {
@@ -226,13 +253,13 @@ impl<S: Clone, C> Books<S, C> {
         Taken { address: whole.address, node: index }
     }
 
-    #[inline]
+    #[inline(always)]
     fn chunk(&mut self, index: u32) -> &mut Chunk<C> {
         self.chunks[index as usize].as_mut().expect("a node lies in a chunk")
     }
 
     /// Every block in a later bin is large enough. In the size's own bin, only the first is looked at.
-    #[inline]
+    #[inline(always)]
     fn fit(&self, lane: Lane, size: usize) -> Option<u32> {
         let (bins, bin) = (&self.lanes[lane as usize].bins, bin_of(size));
         let closest = bins.head(bin);
@@ -243,7 +270,7 @@ impl<S: Clone, C> Books<S, C> {
     }
 
     /// Constant time. `size` is a positive multiple of the alignment.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, lane: Option<Lane>, size: usize) -> Option<Taken> {
         let index = lane.and_then(|lane| self.fit(lane, size)).or_else(|| self.fit(CLEAN, size))?;
         self.unlist(index);
@@ -251,7 +278,7 @@ impl<S: Clone, C> Books<S, C> {
     }
 
     /// Constant time.
-    #[inline]
+    #[inline(always)]
     pub fn give(&mut self, index: u32, lane: Lane, epoch: u64) {
         let Node { size, chunk, .. } = *self.node(index);
         self.in_use -= size;
@@ -361,12 +388,18 @@ impl<S: Clone, C> Books<S, C> {
         starts.filter(|&start| !is_free(self.nodes[start as usize].before)).map(length).max().unwrap_or(0)
     }
 
-    /// Removes idle chunks, the newest first, while at least `keep` bytes stay. With `None`, removes every chunk.
-    pub fn evict(&mut self, keep: Option<usize>) -> Vec<Evicted<S, C>> {
+    pub fn has_unclean_idle_chunk(&self) -> bool {
+        self.chunks.iter().flatten().any(|chunk| chunk.blocks_in_use == 0 && !chunk.is_clean(&self.nodes))
+    }
+
+    /// Removes chunks, the newest first.
+    pub fn evict(&mut self, which: Evict) -> Vec<Evicted<S, C>> {
         let mut evicted = Vec::new();
         for index in (0..self.chunks.len()).rev() {
-            let may_go = |chunk: &mut Chunk<C>| {
-                keep.is_none_or(|keep| chunk.blocks_in_use == 0 && self.size - chunk.size >= keep)
+            let may_go = |chunk: &mut Chunk<C>| match which {
+                Evict::All => true,
+                Evict::Idle { keep } => chunk.blocks_in_use == 0 && self.size - chunk.size >= keep,
+                Evict::Clean { keep } => chunk.is_clean(&self.nodes) && self.size - chunk.size >= keep,
             };
             let Some(chunk) = self.chunks[index].take_if(may_go) else { continue };
             let after = |&index: &u32| Some(self.nodes[index as usize].after).filter(|&after| after != 0);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use self::books::{Books, CLEAN, Lane, Taken};
+use self::books::{Books, CLEAN, Evict, Lane, Taken};
 use crate::device::{IMPOSSIBLE_SIZE, Point, Timeline};
 use crate::error::{Error, Result, Status, error, refuse};
 use crate::memory::allocation::Allocation;
@@ -62,7 +62,6 @@ impl Drop for Reservation {
 }
 
 pub struct Pool {
-    /// A lane's key is its timeline's address, which is not reused while the lane holds the timeline.
     books: Lock<Books<Arc<Timeline>, Held<Allocation>>>,
     upstream: Held<Allocator>,
     initial: usize,
@@ -78,7 +77,7 @@ pub struct Pool {
 
 #[inline]
 fn key(stream: &Arc<Timeline>) -> usize {
-    Arc::as_ptr(stream) as usize
+    stream.serial
 }
 
 fn rounded(size: usize) -> Result<usize> {
@@ -160,7 +159,7 @@ impl Pool {
         error!(OutOfMemory, "its maximum is {}", self.maximum)
     }
 
-    #[inline]
+    #[inline(always)]
     fn lane_for(books: &mut Books<Arc<Timeline>, Held<Allocation>>, stream: &Arc<Timeline>, epoch: u64) -> Lane {
         if stream.passed() >= epoch { CLEAN } else { books.open_lane(key(stream), stream) }
     }
@@ -182,9 +181,9 @@ impl Pool {
     }
 
     /// Cleans the blocks that other streams have finished with. This is where their events get recorded.
-    fn collect(&self, own: &Arc<Timeline>) -> Result<()> {
+    fn collect(&self, own: Option<&Arc<Timeline>>) -> Result<()> {
         let mut others = self.books.lock().streams();
-        others.retain(|(stream, _)| !Arc::ptr_eq(stream, own));
+        others.retain(|(stream, _)| !own.is_some_and(|own| Arc::ptr_eq(stream, own)));
         for (stream, newest) in &others {
             // A stream that fails keeps its blocks.
             let polled = stream.obstacle(*newest).and_then(|_| stream.catch_up());
@@ -239,7 +238,7 @@ impl Pool {
     fn miss(&self, thread: &Thread, size: usize, own: &Arc<Timeline>) -> Result<Taken> {
         let mut patience = Patience::new();
         loop {
-            self.collect(own)?;
+            self.collect(Some(own))?;
             let (reserved, in_books) = (self.reserved.load(Acquire), self.books.lock().size);
             if let Some(taken) = self.gather(size, own) {
                 return Ok(taken);
@@ -272,14 +271,24 @@ impl Pool {
         drop(books);
         let could_fit = || self.upstream.device.backend.total_memory().is_ok_and(|total| size <= total);
         let helps = !self.is_arena && idle > 0 && busy + size <= self.maximum && could_fit();
-        let evicted = helps && self.evict(Some(0));
+        helps && self.shed(thread, 0).0
+    }
+
+    /// Gives up those idle chunks that the upstream can have back at once; any other is of more use here. Returns
+    /// whether there were any, and whether others wait only for a stream.
+    fn shed(&self, thread: &Thread, keep: usize) -> (bool, bool) {
+        let may_release = thread.may_release() && self.upstream.device.capture().is_ok_and(|wait| wait.is_none());
+        if self.is_arena || !may_release || self.books.lock().idle() == 0 || self.collect(None).is_err() {
+            return (false, false);
+        }
+        let any = self.evict(Evict::Clean { keep });
         release::settle(thread);
-        evicted
+        (any, self.books.lock().has_unclean_idle_chunk())
     }
 
     /// Drops chunks, which go back upstream once their streams have passed the frees in them.
-    fn evict(&self, keep: Option<usize>) -> bool {
-        let chunks = self.books.lock().evict(keep);
+    fn evict(&self, which: Evict) -> bool {
+        let chunks = self.books.lock().evict(which);
         for chunk in &chunks {
             for (timeline, epoch) in &chunk.last_uses {
                 chunk.memory.used_until(&Point { timeline: timeline.clone(), epoch: *epoch });
@@ -330,15 +339,19 @@ impl Strategy for Pool {
         Ok(())
     }
 
-    fn trim(&self, keep: Option<usize>) -> Result<()> {
+    fn trim(&self, keep: usize) -> Result<()> {
         if !self.is_arena {
-            self.evict(Some(keep.unwrap_or(self.initial)));
+            self.evict(Evict::Idle { keep });
         }
         Ok(())
     }
 
+    fn make_room(&self, thread: &Thread) -> bool {
+        self.shed(thread, self.initial).1
+    }
+
     fn release(&mut self) -> Result<()> {
-        self.evict(None);
+        self.evict(Evict::All);
         // The default stream outlives the pool, and nobody else may ask after the events recorded on it.
         let _ = self.upstream.device.default_stream.catch_up();
         Ok(())
