@@ -149,7 +149,7 @@ pub fn process_phase() -> Phase {
 
 #[inline]
 pub fn is_exiting() -> bool {
-    PROCESS_PHASE.load(Relaxed) > (Phase::Closing as u64 >> 61) as u8
+    PROCESS_PHASE.load(Relaxed) > (Phase::Closing as u64 >> 61) as u8 || crate::os::exit::is_terminating()
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! Checks and converts what callers pass.
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
 
 use super::guard;
 use super::status::cukeep_status;
 use crate::error::{Result, error, refuse};
+use crate::os;
 use crate::registry::{self, Id, Kind, Thread};
 
 /// A place for a result, known not to be null.
@@ -128,19 +128,27 @@ pub fn function<F>(function: Option<F>, what: &str) -> Result<F> {
 
 /// # Safety
 /// `pointer` is null or a C string that outlives the result.
-pub unsafe fn path<'a>(pointer: *const c_char, what: &str) -> Result<&'a OsStr> {
+pub unsafe fn string<'a>(pointer: *const c_char, what: &str) -> Result<&'a CStr> {
     if pointer.is_null() {
         refuse!(InvalidArgument, "{what} is NULL");
     }
     // SAFETY: promised by the caller.
-    Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes()))
+    Ok(unsafe { CStr::from_ptr(pointer) })
 }
 
 /// # Safety
-/// As for `path`.
+/// As for `string`.
+pub unsafe fn path<'a>(pointer: *const c_char, what: &str) -> Result<&'a OsStr> {
+    // SAFETY: promised by the caller.
+    let bytes = unsafe { string(pointer, what) }?.to_bytes();
+    os::file::path(bytes).ok_or_else(|| error!(InvalidArgument, "{what} is not UTF-8"))
+}
+
+/// # Safety
+/// As for `string`.
 pub unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str> {
     // SAFETY: promised by the caller.
-    unsafe { path(pointer, what) }?.to_str().ok_or_else(|| error!(InvalidArgument, "{what} is not UTF-8"))
+    unsafe { string(pointer, what) }?.to_str().map_err(|_| error!(InvalidArgument, "{what} is not UTF-8"))
 }
 
 /// Joins `parts` into a C string, cut between characters if it does not fit. `to` is not empty.

@@ -10,7 +10,7 @@ use super::status::*;
 use crate::error::{Error, Result, Status, error};
 use crate::gate;
 use crate::lifecycle::exit;
-use crate::registry::counters::Count;
+use crate::registry::counters::{self, Count};
 use crate::registry::{Thread, release};
 
 thread_local! {
@@ -139,7 +139,7 @@ pub fn read(function: &str, work: impl FnOnce() -> Result<()>) -> cukeep_status 
 /// For an export that works at exit too.
 #[inline(always)]
 pub fn always(function: &str, work: impl FnOnce() -> Result<()>) -> cukeep_status {
-    reporting(function, work)
+    reporting(function, || if counters::are_lost() { Err(Error::EXITING) } else { work() })
 }
 
 /// Looks for exit as `call` does.

@@ -146,7 +146,10 @@ pub extern "C" fn cukeep_handle_set_allocator(handle: cukeep_handle, allocator: 
 pub unsafe extern "C" fn cukeep_library_set_path(library: *const c_char, path: *const c_char) -> cukeep_status {
     guard::read("cukeep_library_set_path", || {
         // SAFETY: the header's rule for pointers.
-        let (library, path) = unsafe { (convert::text(library, "the library's name")?, convert::path(path, "").ok()) };
+        let (library, path) = unsafe {
+            let path = if path.is_null() { None } else { Some(convert::path(path, "the path")?) };
+            (convert::text(library, "the library's name")?, path)
+        };
         Known::named(library)?.set_path(path.filter(|path| !path.is_empty()).map(Into::into))
     })
 }

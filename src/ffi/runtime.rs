@@ -3,11 +3,12 @@
 use std::ffi::c_char;
 use std::sync::Arc;
 
-use super::status::cukeep_status;
+use super::status::{CUKEEP_OK, cukeep_status};
 use super::types::cukeep_runtime;
 use super::{convert, guard};
 use crate::error::refuse;
 use crate::lifecycle::shutdown::{Mode, after_exit, shutdown};
+use crate::os;
 use crate::registry::runtime::Runtime;
 use crate::registry::{Id, Kind, Thread};
 
@@ -28,7 +29,7 @@ pub unsafe extern "C" fn cukeep_runtime_create(
     unsafe {
         convert::create("cukeep_runtime_create", out, |thread| {
             convert::flags(flags, 0)?;
-            let name = convert::path(name, "the name")?.to_string_lossy().into_owned();
+            let name = convert::string(name, "the name")?.to_string_lossy().into_owned();
             Runtime::create(thread, name, Arc::default(), None)
         })
     }
@@ -69,5 +70,8 @@ pub extern "C" fn cukeep_runtime_enter(runtime: cukeep_runtime) -> cukeep_status
 /// exit. Never blocks.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_runtime_leave(runtime: cukeep_runtime) -> cukeep_status {
+    if os::exit::is_terminating() {
+        return CUKEEP_OK;
+    }
     guard::always("cukeep_runtime_leave", || Thread::current().leave_for_user(Id(runtime.id)))
 }

@@ -8,6 +8,9 @@
 //!    destructor has run, and those from a callback on a helper thread.
 //! 3. `atexit`, at load and again after the first use of each runtime or library.
 //! 4. `.fini_array`, as a backstop.
+//!
+//! Windows has the third, and detaching in place of the fourth. It kills the other threads before any DLL detaches,
+//! and from then on [`gate::is_exiting`] is true without any hook.
 
 use std::ffi::c_void;
 use std::panic::catch_unwind;
@@ -17,10 +20,6 @@ use crate::gate::{self, Phase};
 use crate::memory::kinds::logging;
 use crate::os::{self, wait::Patience};
 use crate::registry::{Thread, Watch, queue};
-
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static BACKSTOP: extern "C" fn() = begin;
 
 pub fn install() {
     os::exit::install(begin);
@@ -34,9 +33,11 @@ extern "C" fn begin() {
         if HAS_WAITED.load(Relaxed) {
             return;
         }
-        let thread = Thread::current();
-        thread.registry.gate.close(Phase::Down);
-        Patience::new().until(|| thread.is_alone_in_process());
+        if !os::exit::is_terminating() {
+            let thread = Thread::current();
+            thread.registry.gate.close(Phase::Down);
+            Patience::new().until(|| thread.is_alone_in_process());
+        }
         logging::flush_all();
         HAS_WAITED.store(true, Relaxed);
     });

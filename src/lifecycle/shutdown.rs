@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use crate::error::{Result, refuse};
 use crate::gate::{self, Phase};
 use crate::memory::kinds::logging;
+use crate::os::exit;
 use crate::os::hash::IntMap;
 use crate::os::sync::Finally;
 use crate::os::wait::{self, Patience};
@@ -68,7 +69,7 @@ pub fn shutdown(thread: &Thread, id: Id, mode: Mode) -> Result<()> {
 
 /// Exit has shut every runtime down, so all that is left of a shutdown is the wait for calls in progress.
 pub fn after_exit() -> Result<()> {
-    if !Patience::new().until(|| Thread::current().is_alone_in_process()) {
+    if !exit::is_terminating() && !Patience::new().until(|| Thread::current().is_alone_in_process()) {
         refuse!(Busy, "exit has begun, and calls were still in progress after {:?}", wait::limit());
     }
     Ok(())

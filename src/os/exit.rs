@@ -1,35 +1,32 @@
-//! The C library's ways to learn that the process exits.
+//! The ways to learn that the process exits.
 
-use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::loader::Library;
+use super::system::exit as system;
+pub use super::system::exit::{is_inside_exit, is_terminating, on_thread_exit};
 use super::wait::Patience;
 
 /// Re-registrations that adoptions and runtimes may use up. The C library never frees one.
 const USER_BUDGET: u32 = 256;
 
 static HOOK: OnceLock<extern "C" fn()> = OnceLock::new();
-static EXIT_ADDRESS: AtomicUsize = AtomicUsize::new(0);
 static USER_REGISTRATIONS: AtomicU32 = AtomicU32::new(0);
 static REGISTERING: AtomicBool = AtomicBool::new(false);
 
-unsafe extern "C" {
-    static __dso_handle: u8;
-    safe fn atexit(hook: extern "C" fn()) -> c_int;
-    fn exit(status: c_int) -> !;
-    fn __cxa_thread_atexit_impl(hook: extern "C" fn(*mut c_void), argument: *mut c_void, library: *const u8) -> c_int;
-}
-
-/// Registers `hook` with `atexit`, now and at each [`rearm`].
+/// Registers `hook` with `atexit`, now and at each [`rearm`]. It also runs when this library is finalized.
 pub fn install(hook: extern "C" fn()) {
-    // Our own `exit` may be the main program's stub for it, which is never on the stack.
-    let in_libc = Library::loaded("libc.so.6".as_ref()).and_then(|libc| libc.address(c"exit"));
-    EXIT_ADDRESS.store(in_libc.unwrap_or(exit as *const () as usize), Relaxed);
+    system::prepare();
     HOOK.get_or_init(|| hook);
     rearm();
+}
+
+/// For the last notice that the system gives this library.
+pub(super) extern "C" fn backstop() {
+    if let Some(hook) = HOOK.get() {
+        hook();
+    }
 }
 
 /// Registers the hook again, so that it runs ahead of whatever was registered since. For the first use of the driver
@@ -37,7 +34,7 @@ pub fn install(hook: extern "C" fn()) {
 pub fn rearm() {
     if let Some(&hook) = HOOK.get() {
         pause_registrations();
-        atexit(hook);
+        system::register(hook);
         resume_registrations();
     }
 }
@@ -58,15 +55,4 @@ pub fn pause_registrations() {
 
 pub fn resume_registrations() {
     REGISTERING.store(false, Release);
-}
-
-/// Runs `hook` when this thread ends, or first thing if it calls `exit`. Takes the loader's lock.
-pub fn on_thread_exit(hook: extern "C" fn(*mut c_void)) {
-    // SAFETY: the hook ignores its argument, and `__dso_handle` names this library.
-    unsafe { __cxa_thread_atexit_impl(hook, std::ptr::null_mut(), &raw const __dso_handle) };
-}
-
-/// Whether the C library's `exit` is on this thread's stack. Takes about a microsecond.
-pub fn is_inside_exit() -> bool {
-    super::stack::any_frame(|frame| frame.function == EXIT_ADDRESS.load(Relaxed))
 }

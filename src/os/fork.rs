@@ -3,21 +3,14 @@
 //! A lock of the parent's may be held by a thread that the child does not have. So the child never looks at the
 //! parent's state again: it only counts one more fork, and each [`PerProcess`] value is built anew on first use.
 
-use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
+pub use super::system::on_fork;
+
 /// Written only in a new child, which has one thread.
 static DEPTH: AtomicU32 = AtomicU32::new(0);
-
-unsafe extern "C" {
-    safe fn pthread_atfork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) -> c_int;
-}
-
-pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
-    pthread_atfork(before, in_parent, in_child);
-}
 
 /// How many forks lie between the process that loaded the library and this one.
 #[inline]

@@ -12,8 +12,9 @@ pub fn set_limit(milliseconds: u32) {
     LIMIT_MS.store(milliseconds, Relaxed);
 }
 
+/// Nothing is waited for once the other threads are dead.
 pub fn limit() -> Duration {
-    Duration::from_millis(LIMIT_MS.load(Relaxed).into())
+    if super::exit::is_terminating() { Duration::ZERO } else { Duration::from_millis(LIMIT_MS.load(Relaxed).into()) }
 }
 
 /// The time that one bounded wait has left.

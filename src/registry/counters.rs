@@ -53,6 +53,11 @@ impl Ledger {
     }
 }
 
+/// Whether a thread that the system has killed holds the ledger, so that nothing here may be called.
+pub fn are_lost() -> bool {
+    crate::os::exit::is_terminating() && super::get().ledger.try_lock().is_none()
+}
+
 /// Exact when no other thread is at work.
 pub fn read(count: Count) -> u64 {
     let ledger = super::get().ledger.lock();
@@ -67,7 +72,9 @@ pub fn live() -> u64 {
 /// Remembers the error if it is the first, and hands it back.
 #[cold]
 pub fn note_vendor_error(error: Error) -> Error {
-    super::get().ledger.lock().first_vendor_error.get_or_insert_with(|| error.clone());
+    if !are_lost() {
+        super::get().ledger.lock().first_vendor_error.get_or_insert_with(|| error.clone());
+    }
     error
 }
 

@@ -11,11 +11,11 @@ use cudarc::driver::sys::{
 };
 
 use crate::error::{Error, Result, Status, error, refuse};
+use crate::os::names::{DRIVER as FILE, SEARCH_PATH};
 use crate::os::{self, fork, loader::Library};
 use crate::registry::counters::note_vendor_error;
 use crate::registry::{StreamCallback, Thread};
 
-const SONAME: &str = "libcuda.so.1";
 /// The version whose signatures are declared below. Later ones change some of them.
 const VERSION: c_int = 12000;
 
@@ -114,7 +114,7 @@ pub(super) use call;
 
 #[cold]
 pub fn missing(name: &str) -> Error {
-    error!(Unavailable, "{SONAME} has no {name}; install a driver for CUDA 12 or later")
+    error!(Unavailable, "{FILE} has no {name}; install a driver for CUDA 12 or later")
 }
 
 static DRIVER: OnceLock<Driver> = OnceLock::new();
@@ -145,10 +145,10 @@ impl Driver {
     }
 
     fn load() -> Result<Self> {
-        let library = Library::load(SONAME.as_ref()).map_err(|cause| {
+        let library = Library::load(FILE.as_ref()).map_err(|cause| {
             error!(
                 Unavailable,
-                "no CUDA driver: {SONAME} was not found on the loader's search path ({cause}); install NVIDIA's \
+                "no CUDA driver: {FILE} was not found on the loader's search path ({cause}); install NVIDIA's \
                  driver, or use CUKEEP_HOST"
             )
         })?;
@@ -172,8 +172,8 @@ impl Driver {
         }
         match started? {
             SUCCESS => Ok(driver),
-            NO_DEVICE => refuse!(Unavailable, "{SONAME} found no CUDA device; check CUDA_VISIBLE_DEVICES"),
-            _ => refuse!(Unavailable, "{SONAME} is the toolkit's stub; take its folder off LD_LIBRARY_PATH"),
+            NO_DEVICE => refuse!(Unavailable, "{FILE} found no CUDA device; check CUDA_VISIBLE_DEVICES"),
+            _ => refuse!(Unavailable, "{FILE} is the toolkit's stub; take its folder off {SEARCH_PATH}"),
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::error::{Error, Result, Status, error, refuse};
 use crate::os::fork::PerProcess;
 use crate::os::sync::Lock;
-use crate::os::{self, loader};
+use crate::os::{self, loader, names};
 use crate::registry::counters::note_vendor_error;
 
 /// How a library's handle is made and passed.
@@ -22,8 +22,7 @@ enum Shape {
 
 struct Row {
     name: &'static str,
-    /// CUDA 13's first.
-    sonames: &'static [&'static str],
+    files: &'static [&'static str],
     wheel: &'static str,
     shape: Shape,
     /// The status for "could not allocate".
@@ -36,12 +35,12 @@ struct Row {
 }
 
 macro_rules! row {
-    ($name:literal, $sonames:expr, $wheel:literal, $shape:ident, $oom:literal, $create:literal, $destroy:literal
+    ($name:literal, $files:expr, $wheel:literal, $shape:ident, $oom:literal, $create:literal, $destroy:literal
      $(, $setter:ident: $symbol:literal)*) => {
         Row {
             $($setter: Some($symbol),)*
             ..Row {
-                name: $name, sonames: &$sonames, wheel: $wheel, shape: Shape::$shape, out_of_memory: $oom,
+                name: $name, files: $files, wheel: $wheel, shape: Shape::$shape, out_of_memory: $oom,
                 create: $create, destroy: $destroy, set_stream: None, set_workspace: None, set_memory_handler: None,
             }
         }
@@ -50,27 +49,27 @@ macro_rules! row {
 
 #[rustfmt::skip]
 static ROWS: [Row; 10] = [
-    row!("cublas", ["libcublas.so.13", "libcublas.so.12"], "nvidia-cublas", Pointer, 3,
+    row!("cublas", names::CUBLAS, "nvidia-cublas", Pointer, 3,
          c"cublasCreate_v2", c"cublasDestroy_v2", set_stream: c"cublasSetStream_v2",
          set_workspace: c"cublasSetWorkspace_v2"),
-    row!("cublaslt", ["libcublasLt.so.13", "libcublasLt.so.12"], "nvidia-cublas", Pointer, 3,
+    row!("cublaslt", names::CUBLASLT, "nvidia-cublas", Pointer, 3,
          c"cublasLtCreate", c"cublasLtDestroy"),
-    row!("cusolver", ["libcusolver.so.12", "libcusolver.so.11"], "nvidia-cusolver", Pointer, 2,
+    row!("cusolver", names::CUSOLVER, "nvidia-cusolver", Pointer, 2,
          c"cusolverDnCreate", c"cusolverDnDestroy", set_stream: c"cusolverDnSetStream"),
-    row!("cusparse", ["libcusparse.so.12"], "nvidia-cusparse", Pointer, 2,
+    row!("cusparse", names::CUSPARSE, "nvidia-cusparse", Pointer, 2,
          c"cusparseCreate", c"cusparseDestroy", set_stream: c"cusparseSetStream"),
-    row!("curand", ["libcurand.so.10"], "nvidia-curand", Generator, 102,
+    row!("curand", names::CURAND, "nvidia-curand", Generator, 102,
          c"curandCreateGenerator", c"curandDestroyGenerator", set_stream: c"curandSetStream"),
-    row!("cufft", ["libcufft.so.12", "libcufft.so.11"], "nvidia-cufft", Plan, 2,
+    row!("cufft", names::CUFFT, "nvidia-cufft", Plan, 2,
          c"cufftCreate", c"cufftDestroy", set_stream: c"cufftSetStream", set_workspace: c"cufftSetWorkArea"),
-    row!("cudnn", ["libcudnn.so.9"], "nvidia-cudnn-cu13", Pointer, 4004,
+    row!("cudnn", names::CUDNN, "nvidia-cudnn-cu13", Pointer, 4004,
          c"cudnnCreate", c"cudnnDestroy", set_stream: c"cudnnSetStream"),
-    row!("cutensor", ["libcutensor.so.2"], "cutensor-cu13", Pointer, 3,
+    row!("cutensor", names::CUTENSOR, "cutensor-cu13", Pointer, 3,
          c"cutensorCreate", c"cutensorDestroy"),
-    row!("custatevec", ["libcustatevec.so.1"], "custatevec-cu13", Pointer, 2,
+    row!("custatevec", names::CUSTATEVEC, "custatevec-cu13", Pointer, 2,
          c"custatevecCreate", c"custatevecDestroy", set_stream: c"custatevecSetStream",
          set_workspace: c"custatevecSetWorkspace", set_memory_handler: c"custatevecSetDeviceMemHandler"),
-    row!("cutensornet", ["libcutensornet.so.2"], "cutensornet-cu13", Pointer, 3,
+    row!("cutensornet", names::CUTENSORNET, "cutensornet-cu13", Pointer, 3,
          c"cutensornetCreate", c"cutensornetDestroy", set_memory_handler: c"cutensornetSetDeviceMemHandler"),
 ];
 
@@ -151,28 +150,32 @@ impl Known {
 
     /// A path that the user named, else a copy that the process has already, else the first that the loader finds.
     fn open(self) -> Result<(OsString, loader::Library)> {
-        let Row { name, sonames, wheel, .. } = &ROWS[self.0];
+        let Row { name, files, wheel, .. } = &ROWS[self.0];
         let variable = format!("CUKEEP_{}_PATH", name.to_ascii_uppercase());
         let named = PATHS.get().lock()[self.0].clone();
         if let Some(path) = named.or_else(|| std::env::var_os(&variable).filter(|path| !path.is_empty())) {
             let unusable = |cause| error!(Unavailable, "the path given for {name} could not be loaded: {cause}");
             return loader::Library::load(&path).map(|module| (path, module)).map_err(unusable);
         }
-        let loaded = sonames.iter().find_map(|soname| Some((soname.into(), loader::Library::loaded(soname.as_ref())?)));
+        if files.is_empty() {
+            refuse!(Unavailable, "NVIDIA ships no {name} for this system; if you have one, set {variable}");
+        }
+        let loaded = files.iter().find_map(|file| Some((file.into(), loader::Library::loaded(file.as_ref())?)));
         if let Some(found) = loaded {
             return Ok(found);
         }
         let mut causes = Vec::new();
-        for soname in *sonames {
-            match loader::Library::load(soname.as_ref()) {
-                Ok(module) => return Ok((soname.into(), module)),
+        for file in *files {
+            match loader::Library::load(file.as_ref()) {
+                Ok(module) => return Ok((file.into(), module)),
                 Err(cause) => causes.push(cause),
             }
         }
         refuse!(
             Unavailable,
-            "{} was not found; install {wheel} and add its folder to LD_LIBRARY_PATH, or set {variable} ({})",
-            sonames.join(" or "),
+            "{} was not found; install {wheel} and add its folder to {}, or set {variable} ({})",
+            files.join(" or "),
+            names::SEARCH_PATH,
             causes.join("; ")
         )
     }

@@ -1,6 +1,6 @@
 //! Writes every allocation and free to a CSV file with RMM's columns.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -35,14 +35,9 @@ fn open_unused(wanted: &Path) -> io::Result<(File, PathBuf)> {
     for number in 0..10_000 {
         let mut path = wanted.as_os_str().to_owned();
         path.push(if number == 0 { String::new() } else { format!(".{number}") });
-        let file = File::options().append(true).create(true).open(&path)?;
-        if file.metadata()?.is_file() {
-            if let Err(TryLockError::WouldBlock) = file.try_lock() {
-                continue;
-            }
-            file.set_len(0)?;
+        if let Some(file) = os::file::claim(&path)? {
+            return Ok((file, path.into()));
         }
-        return Ok((file, path.into()));
     }
     Err(io::Error::other("it is in use, and so are its numbered alternatives"))
 }
