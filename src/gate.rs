@@ -4,7 +4,8 @@
 //! runtime while it is being torn down. Here a thread is either refused, or counted where the closer sees it.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+
+use crate::os::sync::{AtomicU8, AtomicU64};
 
 const CALL: u64 = 1;
 const RELEASE: u64 = 1 << 19;

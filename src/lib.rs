@@ -21,5 +21,8 @@ mod os;
 
 mod error;
 
+#[cfg(feature = "checks")]
+pub use os::sync::PANIC_AT_LOCK;
+
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("cukeep needs a 64-bit target: an id must fit in a pointer");

@@ -1,6 +1,17 @@
-//! The lock used wherever a forked child can enter: std's, which shares no state between instances.
+//! What threads coordinate with. The gate and the registry take it from here, so that `checks/loom` can swap in loom's.
+//!
+//! The lock is std's, which shares no state between instances and so can be used wherever a forked child can enter.
 
+pub use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+pub use std::thread::sleep;
+pub use std::time::Instant;
+
+#[cfg(feature = "checks")]
+thread_local! {
+    /// Counts down with each lock that this thread takes. The one that brings it to 0 panics, holding the lock.
+    pub static PANIC_AT_LOCK: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
+}
 
 /// A mutex that stays usable after a panic, so that one caught bug does not disable the library.
 #[derive(Default)]
@@ -13,7 +24,10 @@ impl<T> Lock<T> {
 
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        let guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        #[cfg(feature = "checks")]
+        assert!(PANIC_AT_LOCK.replace(PANIC_AT_LOCK.get().saturating_sub(1)) != 1, "a forced panic");
+        guard
     }
 
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {

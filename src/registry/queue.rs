@@ -1,7 +1,6 @@
 //! The release queue. Pushing takes no lock; the reaper and any thread that flushes work it off together.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::counters::Count;
@@ -12,7 +11,7 @@ use super::thread::Thread;
 use super::{reaper, release};
 use crate::error::{Error, Result, refuse};
 use crate::gate;
-use crate::os::sync::{Finally, Lock};
+use crate::os::sync::{AtomicU64, Finally, Lock};
 use crate::os::wait::{self, Patience};
 
 /// The newest slot of a stack of pushed objects, and whether a reaper is at work. One word holds both, so a push

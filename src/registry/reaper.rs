@@ -2,11 +2,12 @@
 //!
 //! It polls rather than being woken, so a finalizer that queues an object makes no system call.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::queue;
 use super::thread::Thread;
 use crate::gate;
+use crate::os::sync::{Instant, sleep};
 use crate::os::thread::{self as os_thread, Helper};
 
 const PAUSE: Duration = Duration::from_millis(1);
@@ -51,7 +52,7 @@ fn run() {
             }
             // Polling a long list of releases that wait must not take a whole core.
             let polling = if queue::has_waiting(thread) { began.elapsed() } else { Duration::ZERO };
-            std::thread::sleep(polling.clamp(PAUSE, LONGEST_PAUSE));
+            sleep(polling.clamp(PAUSE, LONGEST_PAUSE));
         }
         hand_over();
     });

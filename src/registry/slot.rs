@@ -3,11 +3,11 @@
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::id::Stamp;
 use super::object::Body;
 use super::state::AtomicState;
+use crate::os::sync::{AtomicU32, AtomicUsize};
 
 /// All zeros is a vacant slot of generation 0.
 #[repr(C)]

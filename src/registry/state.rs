@@ -9,10 +9,10 @@
 //! The slot's own id (`LIVE`) holds one reference until it is retired, or revoked by a takedown. The slot is vacant
 //! again once it has neither an id nor an object, and whoever clears the second of the two recycles it.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::id::{GENERATION_BITS, Stamp};
+use crate::os::sync::AtomicU64;
 
 const REFERENCES: u64 = (1 << 30) - 1;
 /// The slot's id was issued and not yet destroyed.
@@ -36,7 +36,7 @@ pub const SIMPLE: u64 = 1 << 38;
 const STAMP_SHIFT: u32 = 40;
 
 /// A slot that reaches this generation is never used again, so no id is ever issued twice.
-const RETIRED: u32 = (1 << GENERATION_BITS) - 1;
+const RETIRED: u32 = if cfg!(feature = "checks") { 7 } else { (1 << GENERATION_BITS) - 1 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct State(u64);

@@ -18,10 +18,10 @@ use crate::error::{Error, Result, refuse};
 use crate::gate::{self, Phase};
 use crate::os::sync::Lock;
 
-const CAPACITY: u32 = 1 << INDEX_BITS;
-const CHUNK: u32 = 1 << 14;
+const CAPACITY: u32 = if cfg!(feature = "checks") { 64 } else { 1 << INDEX_BITS };
+const CHUNK: u32 = if cfg!(feature = "checks") { 8 } else { 1 << 14 };
 /// Slots move between the table and a thread this many at a time.
-const BATCH: usize = 32;
+const BATCH: usize = if cfg!(feature = "checks") { 2 } else { 32 };
 
 pub struct Table {
     chunks: [AtomicPtr<Slot>; (CAPACITY / CHUNK) as usize],
@@ -41,7 +41,7 @@ impl Table {
     #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&'static Slot> {
         // Acquire pairs with the store in `grow`.
-        let chunk = self.chunks[(index % CAPACITY / CHUNK) as usize].load(Acquire);
+        let chunk = self.chunks.get((index % (1 << INDEX_BITS) / CHUNK) as usize)?.load(Acquire);
         // SAFETY: a chunk has `CHUNK` zero-initialized slots and is never freed.
         (!chunk.is_null()).then(|| unsafe { &*chunk.add((index % CHUNK) as usize) })
     }
