@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define SHIM_INLINE __attribute__((always_inline)) static inline
+
 typedef void (*shim_function)(void);
 
 enum shim_role { SHIM_RELEASE, SHIM_AROUND, SHIM_START };

@@ -7,45 +7,54 @@
 # - A caller that names no version gets the first version of the script, here ANY_VERSION.
 # - Neither dlsym nor the static linker sees the exports, so the shim never passes for CUDA.
 
+# One for each signature, with the gate inlined. An export only jumps to it.
+set(forwarder_template [[
+__attribute__((noinline)) static int @forwarder@(@leading@struct shim_call *call, uintptr_t site) {
+    const struct shim_passage passage = shim_enter(call, site);
+    if (passage.function) return shim_leave(call, ((int (*)(@parameters@))passage.function)(@arguments@));
+@outputs@    return passage.status;
+}
+
+]])
+
 set(export_template [[
 int shim_export_@number@(@parameters@) {
     static struct shim_call call = {.name = "@name@", .version = @wanted@, .role = @role@, @section@};
-    const struct shim_passage passage = shim_enter(&call, (uintptr_t)__builtin_return_address(0));
-    if (passage.function) return shim_leave(&call, ((int (*)(@parameters@))passage.function)(@arguments@));
-@outputs@    return passage.status;
+    return @forwarder@(@passed@&call, (uintptr_t)__builtin_return_address(0));
 }
 __asm__(".symver shim_export_@number@, @symbol@");
 
 ]])
 
-# Sets `parameters`, `arguments` and `outputs` for the template, from "void *, int".
-function(expand_signature signature)
+# Sets the templates' variables that follow from a signature such as "void *, int".
+macro(expand_signature signature)
+  string(REPLACE "*" pointer forwarder "forward_${signature}")
+  string(MAKE_C_IDENTIFIER "${forwarder}" forwarder)
   string(REPLACE ", " ";" types "${signature}")
-  set(declared "")
+  set(index 0)
+  set(leading "")
   set(passed "")
   set(outputs "")
   foreach(type IN LISTS types)
-    list(LENGTH passed index)
-    list(APPEND declared "${type} a${index}")
-    list(APPEND passed a${index})
+    math(EXPR index "${index} + 1")
+    string(APPEND leading "${type} a${index}, ")
+    string(APPEND passed "a${index}, ")
     if(type STREQUAL "int *" OR type STREQUAL "void **")
       string(APPEND outputs "    if (passage.status == 0 && a${index}) *a${index} = 0;\n")
     endif()
   endforeach()
+  string(REGEX REPLACE ", $" "" parameters "${leading}")
+  string(REGEX REPLACE ", $" "" arguments "${passed}")
   if(NOT types)
-    set(declared void)
+    set(parameters void)
   endif()
-  list(JOIN declared ", " parameters)
-  list(JOIN passed ", " arguments)
-  foreach(result parameters arguments outputs)
-    set(${result} "${${result}}" PARENT_SCOPE)
-  endforeach()
-endfunction()
+endmacro()
 
 function(generate_exports table folder)
   set(code "#include \"gate.h\"\n\n#pragma GCC visibility push(default)\n\n")
   set(script "ANY_VERSION { local: shim_*; };\n")
   set(number 0)
+  set(forwarders "")
   file(STRINGS "${table}" rows REGEX "^[^#]")
   foreach(row IN LISTS rows)
     if(row MATCHES "^(core|library) [A-Za-z]+ ([0-9]+) ([0-9]+)(.*)$")
@@ -59,6 +68,11 @@ function(generate_exports table folder)
       string(TOUPPER SHIM_${CMAKE_MATCH_1} role)
       set(name ${CMAKE_MATCH_2})
       expand_signature("${CMAKE_MATCH_3}")
+      if(NOT forwarder IN_LIST forwarders)
+        list(APPEND forwarders ${forwarder})
+        string(CONFIGURE "${forwarder_template}" definition @ONLY)
+        string(APPEND code "${definition}")
+      endif()
       foreach(version ANY_VERSION ${versions})
         math(EXPR number "${number} + 1")
         set(symbol "${name}@${version}")

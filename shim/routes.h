@@ -13,13 +13,13 @@ struct shim_route {
     struct shim_route *next_of_call, *next_of_all;
 };
 
-shim_function shim_find_route(struct shim_call *call, uintptr_t site);
+__attribute__((cold)) shim_function shim_find_route(struct shim_call *call, uintptr_t site);
 
 /* Another module may have taken an unloaded one's addresses, and be linked to another copy of a library. */
-void shim_forget_routes_after_unload(void);
+__attribute__((cold)) void shim_forget_routes_after_unload(void);
 
 /* NULL if no loaded module has the function. */
-static inline shim_function shim_route(struct shim_call *call, uintptr_t site) {
+SHIM_INLINE shim_function shim_route(struct shim_call *call, uintptr_t site) {
     /* Asking the loader takes a lock, so it is left to the creation of a library's handle, which is slow anyway. */
     if (call->role == SHIM_START && !call->is_core) shim_forget_routes_after_unload();
     /* Both loads pair with the stores in `remember`. */

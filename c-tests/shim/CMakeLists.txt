@@ -19,3 +19,5 @@ target_link_libraries(shim_plain PRIVATE shim_program)
 add_executable(shim_linked)
 target_link_libraries(shim_linked PRIVATE shim_program shim_cudart cukeep::shim)
 set_target_properties(shim_plain shim_linked PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/shim-tests")
+
+add_subdirectory("${PROJECT_SOURCE_DIR}/benches/shim" bench)

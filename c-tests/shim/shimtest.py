@@ -1,11 +1,8 @@
 """What the shim's tests share: its table, and ways to build and run small programs."""
 
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-
-sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("nvidia", "packaging")]
 
 from nvidiatest import BUILD, ROOT, attempt
 from packagetest import CC, run

@@ -60,7 +60,8 @@ SCRIPTS = {
         "32 33",
     ),
     "first called by a static's destructor in dlclose": (
-        "local m13.so destroy_at_exit m13.so close m13.so local m12.so local m13.so destroy_at_exit m13.so close m13.so",
+        "local m13.so destroy_at_exit m13.so close m13.so local m12.so "
+        "local m13.so destroy_at_exit m13.so close m13.so",
         "0 13 0 13",
     ),
 }

@@ -51,3 +51,7 @@ def test_releases_are_real_while_cuda_is(scenario, way):
 
 def test_exit_waits_only_so_long():
     assert output_of(preloaded(PLAIN, "call_that_never_returns", CUKEEP_WAIT_LIMIT_MS="50", timeout=30)) == ""
+
+
+def test_the_benchmark_goes_through_the_shim():
+    assert output_of(attempt(PLAIN.with_name("shim_bench"))).count("added by the shim") == 2
