@@ -59,12 +59,13 @@ CASE(they_are_put_back_after_a_failure, simulated_driver()) {
 }
 
 CASE(they_are_put_back_after_a_destructor_that_changes_them, simulated_driver(),
-     each("CHANGE", {"nothing", "set", "clear"})) {
+     each("CHANGE", {"nothing", "set", "clear", "push"})) {
     const cukeep_runtime runtime = GET(cukeep_device_runtime, 1);
     const auto destructor = [] {
         CHECK_EQ(current_context(), primary_context(1));
         if (parameter("CHANGE") == "set") use_device(0);
         if (parameter("CHANGE") == "clear") CHECK_CU(cuCtxSetCurrent(nullptr));
+        if (parameter("CHANGE") == "push") CHECK_CU(cuCtxPushCurrent(primary_context(0)));
         note('a');
     };
     check_stack_is_put_back([&] { CHECK_OK(cukeep_destroy(adopt(destructor, runtime))); });

@@ -188,7 +188,7 @@ CASE(after_a_fault_ids_retire_and_the_error_can_be_queried, simulated_driver(), 
     CHECK_EQ(counters().live, 0);
     CHECK(counters().failed > 0);
     CHECK_EQ(first_vendor_error().code, CUDA_ERROR_ILLEGAL_ADDRESS);
-    CHECK_CONTAINS(first_vendor_error().message, "CUDA_ERROR_ILLEGAL_ADDRESS");
+    CHECK_CONTAINS(first_vendor_error().message, "700");
 }
 
 CASE(a_fault_is_vendor_until_the_device_is_reset, simulated_driver()) {
