@@ -1,0 +1,1 @@
+"""The commands of python -m cukeep, a file each."""

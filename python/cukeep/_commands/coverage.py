@@ -1,0 +1,128 @@
+"""For doctor: whether the shim can cover a program, a library or a Python module."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import re
+import stat
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from cukeep._commands.elf import Elf, Symbol
+from cukeep._paths import LIBRARY, SHIM
+from cukeep._vendors import STEMS
+
+HELP = "only say whether the shim covers each file, folder or module: status 0 if so, 1 if not, 2 if one is unreadable"
+# The version under which the shim serves callers that name none.
+ANY_VERSION = "ANY_VERSION"
+# Every copy of the CUDA runtime has both: a private name of the driver's, and the text of one of its own errors.
+RUNTIME_MARKS = ("cuGetExportTable", "driver shutting down")
+VENDOR_LIBRARY = re.compile(rf"lib({'|'.join(['cuda', 'cudart', *STEMS.values()])})(_\w+)?(-\w+)?\.so")
+FETCHERS = ("cuGetProcAddress", "cudaGetDriverEntryPoint")
+STATUSES = {"covered": 0, "no CUDA calls found": 0, "partly covered": 1, "not covered": 1}
+UNREADABLE = 2
+
+
+def module_paths(name: str) -> list[Path]:
+    """A module's file or a package's folders. Nothing is imported."""
+    first, *others = name.split(".")
+    spec = importlib.util.find_spec(first) if first.isidentifier() else None
+    for part in others:
+        spec = spec and importlib.machinery.PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
+    if not spec:
+        raise ValueError(f"{name} is neither a file nor a module of this Python")
+    if spec.submodule_search_locations:
+        return [Path(folder) for folder in spec.submodule_search_locations]
+    if not spec.has_location or not is_library(Path(spec.origin or "")):
+        raise ValueError(f"{name} is not an extension module; name the package that calls CUDA for it")
+    return [Path(spec.origin or "")]
+
+
+def is_library(path: Path) -> bool:
+    if not re.search(r"\.so(\.\d+)*$", path.name) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def files_of(target: str) -> list[Path]:
+    paths = [Path(target)] if Path(target).exists() else module_paths(target)
+    return [
+        file for path in paths for file in (filter(is_library, sorted(path.rglob("*"))) if path.is_dir() else [path])
+    ]
+
+
+def dependencies(files: list[Path]) -> tuple[list[Path], set[str]]:
+    """The libraries that the loader finds for these files, and the names of those that it does not."""
+    listing = subprocess.run(["ldd", "--", *files], capture_output=True, text=True, check=False).stdout
+    found = re.findall(r"^\t(?:.+? => )?(/.+) \(0x\w+\)$", listing, re.MULTILINE)
+    return [Path(path) for path in found], set(re.findall(r"^\t(.+) => not found$", listing, re.MULTILINE))
+
+
+def findings(path: Path, elf: Elf, exports: set[Symbol]) -> Iterator[tuple[bool, str]]:
+    """What the file does with the shim's calls, each with whether the shim reaches it."""
+    names = {symbol.name for symbol in exports}
+    calls = {symbol for symbol in elf.imports if symbol.name in names}
+    missed = {symbol for symbol in calls if Symbol(symbol.name, symbol.version or ANY_VERSION) not in exports}
+    if path.stat().st_mode & (stat.S_ISUID | stat.S_ISGID) and calls:
+        yield False, "is setuid or setgid, so the loader will not preload the shim; link cukeep::shim instead"
+    if covered := sorted(symbol.name for symbol in calls - missed):
+        yield True, f"calls {', '.join(covered)}"
+    for version in sorted({symbol.version or "" for symbol in missed}):
+        yield False, f"calls {version}, a version that this shim does not know"
+    # A vendor's library makes its own inner calls, behind the ones that the shim stops.
+    if VENDOR_LIBRARY.match(path.name):
+        return
+    if all(map(elf.contains, RUNTIME_MARKS)):
+        yield False, "has the CUDA runtime linked statically; build it with -cudart shared"
+    elif fetched := fetched_name(elf, names - {symbol.name for symbol in calls}):
+        yield False, f"names {fetched}, so it probably fetches entry points by address"
+
+
+def fetched_name(elf: Elf, not_imported: set[str]) -> str | None:
+    can_look_up = any(symbol.name in ("dlsym", "dlvsym") for symbol in elf.imports)
+    mentioned = (
+        {match.decode() for match in re.findall(rb"\0(cu[a-zA-Z]\w+)(?=\0)", elf.data)} if can_look_up else set()
+    )
+    imported = {symbol.name for symbol in elf.imports}
+    fetchers = sorted(name for name in mentioned | imported if name.startswith(FETCHERS))
+    return next(iter(fetchers + sorted(mentioned & not_imported)), None)
+
+
+def describe(target: str, exports: set[Symbol]) -> int:
+    files = files_of(target)
+    elves = {path.resolve(): Elf(path) for path in files}
+    libraries, missing = dependencies(list(elves))
+    elves.update({path: Elf(path) for path in dict.fromkeys(map(Path.resolve, libraries)) if path not in elves})
+    rows = [
+        (path, *finding)
+        for path, elf in elves.items()
+        if path.name not in (SHIM.name, LIBRARY.name)
+        for finding in findings(path, elf, exports)
+    ]
+    reached = {is_reached for _, is_reached, _ in rows}
+    if len(reached) == 1:
+        verdict = "covered" if True in reached else "not covered"
+    else:
+        verdict = "partly covered" if reached else "no CUDA calls found"
+    print(f"{target}: {verdict}")
+    for path, is_reached, text in rows:
+        print(f"  {'yes' if is_reached else 'no ':3}  {path} {text}")
+    for name in sorted(missing):
+        print(f"  ?    {name} was not found, and so not examined")
+    return STATUSES[verdict]
+
+
+def report(targets: list[str]) -> int:
+    """Prints a verdict on each, and returns the exit status."""
+    exports = {symbol for symbol in Elf(SHIM).exports if symbol.name != symbol.version}
+    status = 0
+    for target in targets:
+        try:
+            status = max(status, describe(target, exports))
+        except (OSError, ValueError) as error:
+            print(f"{target}: not examined: {error}")
+            status = UNREADABLE
+    return status

@@ -1,0 +1,34 @@
+# cython: language_level=3, auto_pickle=False
+"""The classes and functions of the cukeep package: one thin layer over the C API.
+
+A call that can block, or can run foreign code, gives up the GIL. Finalizers only call cukeep_destroy_later. What may
+be needed while the interpreter ends is a C global, which nothing clears.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc, free
+
+from cukeep cimport *
+
+import atexit
+import os
+
+from cukeep import _errors, _records
+
+include "convert.pxi"
+include "object.pxi"
+include "interpreter.pxi"
+include "runtime.pxi"
+include "stream.pxi"
+include "event.pxi"
+include "allocator.pxi"
+include "allocator_kinds.pxi"
+include "allocator_callbacks.pxi"
+include "buffer.pxi"
+include "dlpack.pxi"
+include "handle.pxi"
+include "adopt.pxi"
+include "process.pxi"

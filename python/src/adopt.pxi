@@ -1,0 +1,141 @@
+# adopt(), and destructors that enter Python.
+
+# The latest ctypes or cffi function that lay in a library. Finding its address costs several times the adoption.
+cdef object latest_function = None
+cdef uintptr_t latest_address = 0
+
+
+def adopt(pointer, destructor, *, parents=(), Runtime runtime=None):
+    """Takes ownership of a pointer, unless it raises, and returns a Handle that keeps `parents` alive.
+
+    `destructor` is a ctypes or cffi function, an address, a Python callable, which is given the pointer as an integer,
+    or None to borrow. It may run on any thread.
+    """
+    cdef uintptr_t native = address_of(pointer)
+    cdef uint64_t scope = 0 if runtime is None else runtime.open_id()
+    if type(parents) is tuple and not parents:
+        return take(native, destructor, scope)
+    # An edge that failed would leave a handle that cannot be given back, so the parents are checked and held first.
+    cdef list held = [Object.from_id((<Object?>parent).id) for parent in parents]
+    cdef Handle handle = take(native, destructor, scope)
+    for parent in held:
+        link(handle, (<Object>parent)._id)
+    return handle
+
+
+cdef int link(Handle handle, uint64_t parent) except -1:
+    """If a shutdown takes the parent just now, the handle, which would have been taken too, is leaked."""
+    cdef cukeep_status status = cukeep_depend(handle._id, parent)
+    if status != CUKEEP_OK:
+        handle._id = 0
+    return check(status)
+
+
+cdef Handle take(uintptr_t native, destructor, uint64_t scope):
+    global latest_function, latest_address
+    if destructor is None:
+        return take_native(native, 0, scope)
+    if destructor is latest_function:
+        return take_native(native, latest_address, scope)
+    if type(destructor) is int:
+        return take_native(native, destructor, scope)
+    from cukeep._foreign import classify
+    address, function = classify(destructor)
+    if function is not None:
+        return take_python(native, function, scope)
+    latest_function, latest_address = destructor, address
+    return take_native(native, address, scope)
+
+
+cdef inline Handle take_native(uintptr_t native, uintptr_t destructor, uint64_t scope):
+    cdef Handle handle = Handle.__new__(Handle)
+    cdef cukeep_handle out = cukeep_handle(0)
+    # With the GIL: it can wait only for the dynamic loader, as an import does.
+    check(cukeep_handle_adopt(cukeep_runtime(scope), <void *>native, <cukeep_destructor>destructor, 0, &out))
+    handle._id = out.id
+    return handle
+
+
+cdef class CallableOwner(Handle):
+    """A handle whose destructor enters Python.
+
+    The destructor often refers back to the handle, as a method of its owner does. So while the handle is open, it
+    alone holds the function, where the collector can see it, and the entry in `kept` is the handle's bare address.
+    """
+
+    cdef object function
+    cdef uintptr_t token
+
+    cdef int hand_over(self) except -1:
+        """Moves the function to `kept`. In a cycle that is being collected, this revives what the function needs."""
+        function, self.function = self.function, None
+        if function is not None and self.token in kept:
+            kept[self.token] = (function,)
+        return 0
+
+    def close(self):
+        self.hand_over()
+        Object.close(self)
+
+    def clone(self):
+        return Handle.from_id(self.open_id())
+
+
+def _finalize(CallableOwner self not None):
+    self.hand_over()
+    self.own(CUKEEP_OK, 0)
+
+
+# __dealloc__ comes after the collector has broken a cycle, and in the stable ABI only an ordinary class has __del__.
+cdef object CollectableHandle = type("Handle", (CallableOwner,), {"__slots__": (), "__del__": _finalize})
+
+
+cdef Handle take_python(uintptr_t native, function, uint64_t scope):
+    cdef CallableOwner handle = CollectableHandle.__new__(CollectableHandle)
+    cdef cukeep_handle out = cukeep_handle(0)
+    cdef uint64_t python = interpreter()
+    cdef cukeep_runtime runtime = cukeep_runtime(scope or python)
+    handle.function = function
+    handle.token = keep(<uintptr_t><PyObject *>handle)
+    check_kept(
+        cukeep_handle_adopt_with(runtime, <void *>native, on_release, <void *>handle.token, 0, &out), handle.token
+    )
+    handle._id = out.id
+    if scope != 0:
+        link(handle, python)
+    return handle
+
+
+cdef int32_t on_release(void *native, void *token) noexcept nogil:
+    return run_destructor(native, token) if Py_IsInitialized() else 0
+
+
+cdef int32_t run_destructor(void *native, void *token) noexcept with gil:
+    cdef CallableOwner owner
+    entry = kept.pop(<uintptr_t>token, None)
+    if entry is None:
+        return 0
+    if type(entry) is tuple:
+        function = entry[0]
+    else:
+        # A shutdown releases it while its handle is open.
+        owner = <CallableOwner><PyObject *><uintptr_t>entry
+        function, owner.function = owner.function, None
+    return call(function, (<uintptr_t>native,))
+
+
+cdef extern from "<dlfcn.h>" nogil:
+    ctypedef struct Dl_info:
+        const char *dli_fname
+
+    int dladdr(const void *address, Dl_info *found)
+
+
+def _library_of(uintptr_t address):
+    """The file of the loaded library in which an address lies, or None."""
+    cdef Dl_info found
+    return os.fsdecode(found.dli_fname) if dladdr(<void *>address, &found) else None
+
+
+def _call_native(uintptr_t destructor, uintptr_t native):
+    (<cukeep_destructor>destructor)(<void *>native)

@@ -1,0 +1,122 @@
+# Python functions that run inside an allocation.
+
+cdef extern from *:
+    """static _Thread_local PyObject **cukeep_py_raised;"""
+    # Where the innermost Buffer() on this thread wants a callback's exception, or NULL outside one.
+    PyObject **raised "cukeep_py_raised"
+
+
+cdef void pass_up(error, function) noexcept:
+    """Hands an exception to the Buffer() that is allocating, or reports it if there is none."""
+    if raised != NULL and raised[0] == NULL:
+        Py_INCREF(error)
+        raised[0] = <PyObject *>error
+    else:
+        report(error, function)
+
+
+cdef inline bint may_call_back() noexcept nogil:
+    """After an exception the library may try again, but the allocation is over."""
+    return Py_IsInitialized() and (raised == NULL or raised[0] == NULL)
+
+
+cdef class CallbackAllocator(Allocator):
+    """Memory from allocate(size, stream), given back through deallocate(pointer, size, stream).
+
+    Pointers and native streams are integers. None, 0 or a MemoryError from allocate is out of memory.
+    """
+
+    def __init__(self, allocate, deallocate, int32_t device=0, *, bint stream_ordered=False):
+        need_callable(allocate)
+        need_callable(deallocate)
+        cdef Keeper keeper = Keeper((allocate, deallocate))
+        cdef cukeep_runtime runtime = cukeep_runtime(interpreter())
+        cdef cukeep_allocator out = cukeep_allocator(0)
+        cdef uint32_t flags = CUKEEP_CALLBACK_STREAM_ORDERED if stream_ordered else 0
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_allocator_create_callback(
+                device, runtime, on_allocate, on_deallocate, <void *>keeper.token, flags, &out
+            )
+        self.own(status, out.id)
+        keeper.tie(self)
+
+
+cdef void *on_allocate(void *token, size_t size, void *stream) noexcept nogil:
+    return run_allocate(token, size, stream) if may_call_back() else NULL
+
+
+cdef void *run_allocate(void *token, size_t size, void *stream) noexcept with gil:
+    entry = kept.get(<uintptr_t>token)
+    if entry is None:
+        return NULL
+    try:
+        pointer = entry[0](size, <uintptr_t>stream)
+        if pointer is not None:
+            return <void *>address_of(pointer)
+    except MemoryError:
+        pass
+    except BaseException as error:
+        pass_up(error, entry[0])
+    return NULL
+
+
+cdef void on_deallocate(void *token, void *pointer, size_t size, void *stream) noexcept nogil:
+    if Py_IsInitialized():
+        run_deallocate(token, pointer, size, stream)
+
+
+cdef void run_deallocate(void *token, void *pointer, size_t size, void *stream) noexcept with gil:
+    entry = kept.get(<uintptr_t>token)
+    if entry is not None:
+        call(entry[1], (<uintptr_t>pointer, size, <uintptr_t>stream))
+
+
+cdef class FailureCallbackAllocator(Allocator):
+    """Calls callback(size) when the upstream is out of memory, and tries again if the result is true."""
+
+    def __init__(self, Allocator upstream not None, callback):
+        need_callable(callback)
+        cdef Keeper keeper = Keeper(callback)
+        cdef cukeep_runtime runtime = cukeep_runtime(interpreter())
+        cdef cukeep_allocator below = upstream.raw(), out = cukeep_allocator(0)
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_allocator_create_failure_callback(below, runtime, on_failure, <void *>keeper.token, &out)
+        self.own(status, out.id)
+        keeper.tie(self)
+
+
+cdef int32_t on_failure(void *token, size_t size) noexcept nogil:
+    return may_call_back() and ask(token, &size)
+
+
+cdef bint ask(void *token, size_t *size) noexcept with gil:
+    """Calls the function of a token, with a size if there is one. Returns whether it asks for another try."""
+    function = kept.get(<uintptr_t>token)
+    try:
+        if function is not None and size != NULL:
+            return bool(function(size[0]))
+        if function is not None:
+            function()
+    except BaseException as error:
+        pass_up(error, function)
+    return False
+
+
+cdef uintptr_t hook_token = keep(None)
+
+
+def set_out_of_memory_hook(hook):
+    """Sets the process's one hook for when memory runs out, such as gc.collect. None removes it."""
+    if hook is None:
+        check(cukeep_set_out_of_memory_hook(cukeep_runtime(0), NULL, NULL))
+    else:
+        need_callable(hook)
+        check(cukeep_set_out_of_memory_hook(cukeep_runtime(interpreter()), on_out_of_memory, <void *>hook_token))
+    kept[hook_token] = hook
+
+
+cdef void on_out_of_memory(void *token) noexcept nogil:
+    if may_call_back():
+        ask(token, NULL)

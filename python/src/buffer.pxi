@@ -1,0 +1,148 @@
+cdef extern from "buffer_abi.h":
+    enum:
+        PyBUF_FORMAT
+        PyBUF_ND
+        PyBUF_STRIDES
+
+cdef enum:
+    LEGACY_STREAM = 1
+    PER_THREAD_STREAM = 2
+
+cdef enum:
+    CUKEEP_MEMORY_HOST
+    CUKEEP_MEMORY_DEVICE
+    CUKEEP_MEMORY_PINNED
+    CUKEEP_MEMORY_MANAGED
+
+
+cdef class Buffer(Object):
+    """Memory for use in the order of a stream. It keeps its allocator and its stream alive.
+
+    Without an allocator it comes from the default one of the stream's device, or of device 0.
+    """
+
+    # A clone for the consumers of __cuda_array_interface__, who keep this object and never say when they are done.
+    cdef uint64_t exported
+    # A clone of the stream's id, or null for the default stream.
+    cdef uint64_t stream_id
+
+    def __init__(self, size, *, Allocator allocator=None, stream=None):
+        global raised
+        if allocator is None:
+            allocator = device_get_allocator(stream.device if isinstance(stream, Stream) else 0)
+        cdef cukeep_allocator source = cukeep_allocator(allocator.open_id())
+        cdef size_t count = size_of(size, device_of(source.id) if isinstance(size, str) else 0)
+        cdef Stream given = None if stream is None else stream_for(stream, source.id)
+        cdef cukeep_stream on = cukeep_stream(0 if given is None else given.open_id())
+        cdef cukeep_buffer out = cukeep_buffer(0)
+        cdef cukeep_status status
+        cdef PyObject *caught = NULL
+        cdef PyObject **outer = raised
+        raised = &caught
+        with nogil:
+            status = cukeep_buffer_create(source, count, on, &out)
+        raised = outer
+        if caught != NULL:
+            cukeep_destroy_later(out.id)
+            error = <object>caught
+            Py_DECREF(error)
+            raise error
+        self.own(status, out.id)
+        if on.id != 0:
+            check(cukeep_clone(on.id, &self.stream_id))
+
+    def close(self):
+        cukeep_destroy_later(self.stream_id)
+        self.stream_id = 0
+        Object.close(self)
+
+    def clone(self):
+        cdef Buffer made = Object.clone(self)
+        if self.stream_id != 0:
+            check(cukeep_clone(self.stream_id, &made.stream_id))
+        return made
+
+    def __dealloc__(self):
+        cukeep_destroy_later(self.stream_id)
+        if self.exported != 0:
+            cukeep_destroy_later(self.exported)
+
+    cdef list facts(self):
+        return [f"data={self.data:#x}", f"size={self.size}"]
+
+    cdef uint32_t memory(self) except? 0:
+        return CUKEEP_MEMORY_HOST if device_of(self.open_id()) == CUKEEP_HOST else CUKEEP_MEMORY_DEVICE
+
+    @property
+    def data(self):
+        """The address as an integer, valid while the buffer is open. It is 0 if the size is."""
+        cdef void *data = NULL
+        check(cukeep_buffer_data(cukeep_buffer(self.open_id()), &data))
+        return <uintptr_t>data
+
+    @property
+    def size(self):
+        """The number of bytes that was asked for."""
+        cdef size_t size = 0
+        check(cukeep_buffer_size(cukeep_buffer(self.open_id()), &size))
+        return size
+
+    @property
+    def stream(self):
+        """A new owner of the stream on which the buffer was allocated."""
+        return Stream.from_id(self.stream_id) if self.stream_id != 0 else stream_for(None, self.open_id())
+
+    def use_on(self, stream):
+        """Declares that a further stream uses the buffer, so that the free waits for it too."""
+        cdef cukeep_buffer buffer = cukeep_buffer(self.open_id())
+        cdef Stream given = stream_for(stream, buffer.id)
+        cdef cukeep_stream on = cukeep_stream(given.open_id())
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_buffer_use_on(buffer, on)
+        check(status)
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        cdef uint64_t clone = 0
+        if self.memory() == CUKEEP_MEMORY_DEVICE:
+            raise BufferError("the host cannot address device memory; copy it to a pinned buffer")
+        view.buf = <void *><uintptr_t>self.data
+        view.len = self.size
+        check(cukeep_clone(self.open_id(), &clone))
+        view.internal = <void *>clone
+        view.obj = self
+        view.readonly = False
+        view.itemsize = 1
+        view.ndim = 1
+        view.format = <char *>"B" if flags & PyBUF_FORMAT else NULL
+        view.shape = &view.len if flags & PyBUF_ND else NULL
+        view.strides = &view.itemsize if flags & PyBUF_STRIDES == PyBUF_STRIDES else NULL
+        view.suboffsets = NULL
+
+    def __releasebuffer__(self, Py_buffer *view):
+        cukeep_finalize(view.internal)
+
+    @property
+    def __cuda_array_interface__(self):
+        if self.memory() == CUKEEP_MEMORY_HOST:
+            raise AttributeError("a buffer of the host has no __cuda_array_interface__")
+        if self.exported == 0:
+            check(cukeep_clone(self.open_id(), &self.exported))
+        return {
+            "version": 3,
+            "shape": (self.size,),
+            "typestr": "|u1",
+            "data": (self.data, False),
+            "strides": None,
+            "stream": self.stream.native or LEGACY_STREAM,
+        }
+
+    def __dlpack_device__(self):
+        cdef DLDevice device = dlpack_device(self)
+        return device.device_type, device.device_id
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """Exports the bytes as one dimension of uint8, ordered after the work given so far to the buffer's stream."""
+        if copy:
+            raise BufferError("a Buffer is exported in place, never as a copy")
+        return export_dlpack(self.clone(), stream, max_version is not None and max_version[0] >= 1, dl_device)

@@ -1,0 +1,72 @@
+# Statuses become exceptions, and Python's arguments become C's.
+
+cdef dict ERRORS = _errors.BY_STATUS
+cdef object Error = _errors.Error
+cdef object InvalidArgumentError = _errors.InvalidArgumentError
+cdef object StaleError = _errors.StaleError
+
+
+cdef object last_error(cukeep_status status):
+    # Both are read before an object is made: a collection can run code that fails on this thread too.
+    cdef int32_t code = cukeep_last_vendor_code()
+    cdef bytes message = cukeep_last_error()
+    error = ERRORS.get(status, Error)(message.decode("utf-8", "replace"))
+    error.vendor_code = code
+    return error
+
+
+cdef inline int check(cukeep_status status) except -1:
+    if status != CUKEEP_OK:
+        raise last_error(status)
+    return 0
+
+
+cdef bytes without_nul(bytes text):
+    if b"\0" in text:
+        raise InvalidArgumentError(f"{text!r} has a null character")
+    return text
+
+
+cdef bytes text_of(text):
+    if not isinstance(text, str):
+        raise TypeError(f"expected a str, not {type(text).__name__}")
+    return without_nul(text.encode())
+
+
+cdef bytes path_of(path):
+    return without_nul(os.fsencode(path))
+
+
+cdef size_t size_of(size, int32_t device) except? 0:
+    """An integer, or text such as "4GiB"."""
+    cdef size_t parsed = 0
+    cdef const char *characters
+    cdef cukeep_status status
+    if not isinstance(size, str):
+        try:
+            return integer_of(size)
+        except OverflowError:
+            raise InvalidArgumentError(f"a size is from 0 to 2**64 - 1, not {size}") from None
+    text = text_of(size)
+    characters = text
+    with nogil:
+        status = cukeep_parse_size(device, characters, &parsed)
+    check(status)
+    return parsed
+
+
+cdef extern from "Python.h":
+    object PyNumber_Index(object)
+
+
+cdef inline size_t integer_of(number) except? 0:
+    """Refuses a float, which Cython's own conversion may truncate."""
+    return number if type(number) is int else PyNumber_Index(number)
+
+
+cdef uintptr_t address_of(pointer) except? 0:
+    """An integer, or a pointer or function of ctypes or cffi."""
+    if type(pointer) is int:
+        return pointer
+    from cukeep._foreign import address
+    return address(pointer)

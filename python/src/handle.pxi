@@ -1,0 +1,78 @@
+cdef class Handle(Object):
+    """A handle of a vendor library, such as "cublas" or "custatevec", or a pointer from adopt()."""
+
+    def __init__(self, library, int32_t device=0):
+        self.make(False, library, device)
+
+    cdef int make(self, bint lease, library, int32_t device) except -1:
+        cdef cukeep_handle out = cukeep_handle(0)
+        text = text_of(library)
+        cdef cukeep_status status = create_handle(lease, text, device, &out)
+        if status == CUKEEP_ERROR_UNAVAILABLE:
+            error = last_error(status)
+            from cukeep._vendors import load_from_wheel
+            # A library can take hundreds of megabytes, so it is not loaded for a device that is not there.
+            if not 0 <= device < device_count() or load_from_wheel(library) is None:
+                raise error
+            status = create_handle(lease, text, device, &out)
+        return self.own(status, out.id)
+
+    cdef list facts(self):
+        return [f"native={self.native:#x}"]
+
+    @classmethod
+    def lease(cls, library, int32_t device=0):
+        """Takes an idle handle from the device's cache, to which the release returns it."""
+        cdef Handle made = cls.__new__(cls)
+        made.make(True, library, device)
+        return made
+
+    @property
+    def native(self):
+        """The pointer as an integer, valid while the handle is open."""
+        cdef void *native = NULL
+        check(cukeep_handle_native(cukeep_handle(self.open_id()), &native))
+        return <uintptr_t>native
+
+    def set_stream(self, stream):
+        """Sets the library's stream, on which the handle then depends. None is the default stream."""
+        cdef cukeep_handle handle = cukeep_handle(self.open_id())
+        cdef Stream given = stream_for(stream, handle.id)
+        cdef cukeep_stream on = cukeep_stream(given.open_id())
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_handle_set_stream(handle, on)
+        check(status)
+
+    def set_workspace(self, Buffer buffer):
+        """Sets the workspace of a cublas, cufft or custatevec handle, which then depends on it. None takes it away."""
+        cdef cukeep_handle handle = cukeep_handle(self.open_id())
+        cdef cukeep_buffer workspace = cukeep_buffer(0 if buffer is None else buffer.open_id())
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_handle_set_workspace(handle, workspace)
+        check(status)
+
+    def set_allocator(self, Allocator allocator not None):
+        """Makes a custatevec or cutensornet handle allocate from `allocator`, on which it then depends."""
+        cdef cukeep_handle handle = cukeep_handle(self.open_id())
+        cdef cukeep_allocator source = allocator.raw()
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_handle_set_allocator(handle, source)
+        check(status)
+
+
+cdef cukeep_status create_handle(bint lease, const char *library, int32_t device, cukeep_handle *out) noexcept:
+    with nogil:
+        return cukeep_handle_lease(device, library, out) if lease else cukeep_handle_create(device, library, out)
+
+
+def library_set_path(library, path):
+    """Names the file to load a vendor library from, before its first use. None forgets the path."""
+    name = text_of(library)
+    if path is None:
+        check(cukeep_library_set_path(name, NULL))
+    else:
+        text = path_of(path)
+        check(cukeep_library_set_path(name, text))

@@ -1,0 +1,125 @@
+# The interpreter's runtime, and the Python objects that native code refers to.
+#
+# Native code is given a token for an entry of `kept`, never an object's address. So the entries can be let go when the
+# runtime is shut down, and what they refer to, such as a module's open files, is finalized as it would be without us.
+
+cdef extern from "Python.h":
+    bint Py_IsInitialized() nogil
+    void PyErr_SetObject(object kind, object error)
+    void PyErr_WriteUnraisable(object source)
+
+cdef extern from "<pthread.h>":
+    int pthread_atfork(void (*prepare)() noexcept nogil, void (*parent)() noexcept nogil, void (*child)() noexcept nogil)
+
+cdef dict kept = {}
+cdef uintptr_t last_token = 0
+cdef uint64_t interpreter_id = 0
+cdef bint interpreter_has_ended = False
+
+
+cdef uint64_t interpreter() except 0:
+    """The runtime's id, which stays ours. It is made on first use, and again in a forked child."""
+    global interpreter_id
+    cdef cukeep_runtime runtime
+    if interpreter_has_ended:
+        raise ERRORS[CUKEEP_ERROR_RUNTIME_DOWN]("the interpreter is ending, so native code may no longer call Python")
+    if interpreter_id == 0:
+        check(cukeep_runtime_create("the Python interpreter", 0, &runtime))
+        interpreter_id = runtime.id
+    return interpreter_id
+
+
+cdef void forget_interpreter() noexcept nogil:
+    global interpreter_id
+    interpreter_id = 0
+
+
+def _end_interpreter():
+    global interpreter_has_ended
+    cdef cukeep_runtime runtime = cukeep_runtime(interpreter_id)
+    interpreter_has_ended = True
+    with nogil:
+        # Any call lets the library watch this thread for exit, if another thread did the import.
+        cukeep_is_exiting()
+        if runtime.id != 0:
+            # BUSY changes nothing here: a callback that is still running has its own reference to its entry.
+            cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_ABANDON)
+    kept.clear()
+
+
+atexit.register(_end_interpreter)
+if pthread_atfork(NULL, NULL, forget_interpreter) != 0:
+    raise MemoryError()
+
+
+cdef uintptr_t keep(entry) except 0:
+    global last_token
+    last_token += 1
+    cdef uintptr_t token = last_token
+    kept[token] = entry
+    return token
+
+
+cdef int check_kept(cukeep_status status, uintptr_t token) except -1:
+    """check() for a call that was given a token, which is let go if the call failed."""
+    if status != CUKEEP_OK:
+        error = last_error(status)
+        kept.pop(token, None)
+        raise error
+    return 0
+
+
+cdef int need_callable(function) except -1:
+    if not callable(function):
+        raise TypeError(f"expected a callable, not {type(function).__name__}")
+    return 0
+
+
+cdef void report(error, source) noexcept:
+    """Gives sys.unraisablehook an exception that has no caller to go to."""
+    PyErr_SetObject(type(error), error)
+    PyErr_WriteUnraisable(source)
+
+
+cdef int32_t call(function, tuple arguments) noexcept:
+    try:
+        function(*arguments)
+    except BaseException as error:
+        report(error, function)
+        return -1
+    return 0
+
+
+# Each entry from C asks Py_IsInitialized before it takes the GIL. That matters only if atexit never ran ours, as when
+# the first import of cukeep was itself inside an atexit function.
+cdef void let_go(void *token) noexcept nogil:
+    if Py_IsInitialized():
+        drop_entry(token)
+
+
+cdef void drop_entry(void *token) noexcept with gil:
+    kept.pop(<uintptr_t>token, None)
+
+
+cdef class Keeper(Object):
+    """A handle that keeps a Python object alive, for as long as anything depends on the handle."""
+
+    cdef uintptr_t token
+
+    def __init__(self, entry):
+        cdef cukeep_handle out = cukeep_handle(0)
+        cdef cukeep_runtime runtime = cukeep_runtime(interpreter())
+        self.token = keep(entry)
+        check_kept(cukeep_handle_adopt(runtime, <void *>self.token, let_go, 0, &out), self.token)
+        self._id = out.id
+
+    cdef int tie(self, Object child) except -1:
+        """Leaves the handle to `child` alone."""
+        check(cukeep_depend(child.open_id(), self._id))
+        self.close()
+        return 0
+
+
+def interpreter_runtime():
+    """The runtime of whatever enters this interpreter. An atexit function shuts it down, abandoning its objects."""
+    return Runtime.from_id(interpreter())

@@ -1,0 +1,89 @@
+# Functions of the process and of its devices.
+
+HOST = CUKEEP_HOST
+__version__ = f"{cukeep_version() // 1000000}.{cukeep_version() // 1000 % 1000}.{cukeep_version() % 1000}"
+
+
+def flush():
+    """Waits until every release queued so far has run."""
+    cdef cukeep_status status
+    with nogil:
+        status = cukeep_flush()
+    check(status)
+
+
+def shutdown(*, bint release=False):
+    """Runtime.shutdown for the whole process, after which it counts as exiting."""
+    shut_down(0, release)
+
+
+def is_exiting():
+    """Whether the process's gate has closed. In an interpreter that ends the usual way, Python is gone by then."""
+    return cukeep_is_exiting() != 0
+
+
+def set_wait_limit(uint32_t milliseconds):
+    """Sets how long a bounded wait lasts."""
+    cukeep_set_wait_limit(milliseconds)
+
+
+def get_counters():
+    """Counts of the process's objects, whichever binding made them."""
+    cdef cukeep_counters out
+    out.size = sizeof(out)
+    check(cukeep_get_counters(&out))
+    return _records.Counters(out.live, out.released, out.queued, out.abandoned, out.failed, out.stale_destroys)
+
+
+def get_first_vendor_error():
+    """The first failure of the driver, a library, a destructor or a log, as a VendorError; or None."""
+    cdef cukeep_vendor_error out
+    out.size = sizeof(out)
+    check(cukeep_get_first_vendor_error(&out))
+    if out.code == 0:
+        return None
+    error = _errors.VendorError((<char *>out.message).decode("utf-8", "replace"))
+    error.vendor_code = out.code
+    return error
+
+
+def parse_size(text, int32_t device=0):
+    """The bytes in "4GiB", "4 GB" or "50%". Only a percentage touches the device."""
+    return size_of(text, device)
+
+
+def device_count():
+    """The number of CUDA devices, which is 0 without a driver. After this, a forked child cannot use CUDA."""
+    cdef int32_t count = 0
+    cdef cukeep_status status
+    with nogil:
+        status = cukeep_device_count(&count)
+    check(status)
+    return count
+
+
+def device_runtime(int32_t device=0):
+    """The runtime of a device's primary context. What is adopted into it is released with that context current."""
+    cdef Runtime made = Runtime.__new__(Runtime)
+    cdef cukeep_runtime out = cukeep_runtime(0)
+    cdef cukeep_status status
+    with nogil:
+        status = cukeep_device_runtime(device, &out)
+    made.own(status, out.id)
+    return made
+
+
+def device_check(int32_t device=0):
+    """Asks the driver about a device now, and raises if it was reset, has faulted or is not there."""
+    cdef cukeep_status status
+    with nogil:
+        status = cukeep_device_check(device)
+    check(status)
+
+
+def device_trim(int32_t device=0):
+    """Gives back all that a device keeps idle: returned handles and streams, and the idle chunks of every pool."""
+    cdef cukeep_status status
+    with nogil:
+        status = cukeep_device_trim(device)
+    check(status)

@@ -1,0 +1,181 @@
+cdef class Stream(Object):
+    """An in-order queue of work on a CUDA device or on the host."""
+
+    def __init__(self, int32_t device=0, *, bint non_blocking=False, int32_t priority=0):
+        self.make(False, device, non_blocking, priority)
+
+    cdef int make(self, bint lease, int32_t device, bint non_blocking, int32_t priority) except -1:
+        cdef cukeep_stream out = cukeep_stream(0)
+        cdef uint32_t flags = CUKEEP_STREAM_NON_BLOCKING if non_blocking else 0
+        cdef cukeep_status status
+        with nogil:
+            if lease:
+                status = cukeep_stream_lease(device, flags, priority, &out)
+            else:
+                status = cukeep_stream_create(device, flags, priority, &out)
+        return self.own(status, out.id)
+
+    cdef int wrap(self, bint adopt, int32_t device, uintptr_t native) except -1:
+        cdef cukeep_stream out = cukeep_stream(0)
+        cdef cukeep_status status
+        with nogil:
+            if adopt:
+                status = cukeep_stream_adopt(device, <void *>native, 0, &out)
+            else:
+                status = cukeep_stream_borrow(device, <void *>native, 0, &out)
+        return self.own(status, out.id)
+
+    cdef list facts(self):
+        return [f"native={self.native:#x}"]
+
+    @classmethod
+    def lease(cls, int32_t device=0, *, bint non_blocking=False, int32_t priority=0):
+        """Takes an idle stream from the device's pool, to which the release returns it."""
+        cdef Stream made = cls.__new__(cls)
+        made.make(True, device, non_blocking, priority)
+        return made
+
+    @classmethod
+    def borrow(cls, source, int32_t device=0):
+        """Wraps a native stream that is never destroyed: an address, or an object with __cuda_stream__.
+
+        Such an object is kept alive for as long as anything depends on the stream.
+        """
+        if isinstance(source, Stream):
+            return cls.from_id((<Stream>source).open_id())
+        cdef Stream made = cls.__new__(cls)
+        if not hasattr(source, "__cuda_stream__"):
+            made.wrap(False, device, address_of(source))
+            return made
+        version, native = source.__cuda_stream__()
+        if version != 0:
+            raise InvalidArgumentError(f"__cuda_stream__ gave version {version!r}, and only 0 is known")
+        if device == CUKEEP_HOST:
+            raise InvalidArgumentError("a CUDA stream cannot be used as a stream of the host")
+        made.wrap(False, device, integer_of(native))
+        Keeper(source).tie(made)
+        return made
+
+    @classmethod
+    def adopt(cls, native, int32_t device=0):
+        """Takes ownership of a CUDA stream, unless it raises."""
+        cdef Stream made = cls.__new__(cls)
+        made.wrap(True, device, address_of(native))
+        return made
+
+    @property
+    def native(self):
+        """The CUstream as an integer, valid while the stream is open."""
+        cdef void *native = NULL
+        check(cukeep_stream_native(cukeep_stream(self.open_id()), &native))
+        return <uintptr_t>native
+
+    def __cuda_stream__(self):
+        if device_of(self.open_id()) == CUKEEP_HOST:
+            raise InvalidArgumentError("a stream of the host is not a CUDA stream")
+        return 0, self.native
+
+    def synchronize(self):
+        """Waits until the stream has done its work."""
+        cdef cukeep_stream stream = cukeep_stream(self.open_id())
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_stream_synchronize(stream)
+        check(status)
+
+    def query(self):
+        """Whether the stream has done its work."""
+        cdef cukeep_stream stream = cukeep_stream(self.open_id())
+        cdef int32_t done = 0
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_stream_query(stream, &done)
+        check(status)
+        return done != 0
+
+    def wait_event(self, Event event not None):
+        """Makes the stream's later work wait for what the event has recorded."""
+        cdef cukeep_stream stream = cukeep_stream(self.open_id())
+        cdef cukeep_event point = cukeep_event(event.open_id())
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_stream_wait_event(stream, point)
+        check(status)
+
+    def enqueue(self, function, /, *arguments):
+        """Calls function(*arguments) on another thread, in the stream's order. It may make no CUDA call."""
+        need_callable(function)
+        cdef cukeep_stream stream = cukeep_stream(self.open_id())
+        cdef cukeep_runtime runtime = cukeep_runtime(interpreter())
+        cdef uintptr_t token = keep((function, arguments))
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_stream_enqueue(stream, runtime, on_stream, <void *>token)
+        check_kept(status, token)
+
+    def copy(self, destination, source, size=None):
+        """Copies in the stream's order. Each side is a Buffer or an address; the size defaults to the source's."""
+        cdef cukeep_stream stream = cukeep_stream(self.open_id())
+        cdef size_t count = length_of(source, size, stream)
+        cdef Range to = Range(destination, count, self), start = Range(source, count, self)
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_stream_copy(stream, to.address, start.address, count)
+        check(status)
+
+    def fill(self, destination, uint8_t value, size=None):
+        """Sets the bytes of a Buffer, or those at an address, in the stream's order."""
+        cdef cukeep_stream stream = cukeep_stream(self.open_id())
+        cdef size_t count = length_of(destination, size, stream)
+        cdef Range to = Range(destination, count, self)
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_stream_fill(stream, to.address, value, count)
+        check(status)
+
+
+cdef class Range(Object):
+    """Memory that a stream is about to use. A buffer is cloned, since another thread may close it meanwhile."""
+
+    cdef void *address
+
+    def __init__(self, memory, size_t size, Stream stream):
+        if not isinstance(memory, Buffer):
+            self.address = <void *>address_of(memory)
+            return
+        self.share((<Buffer>memory).open_id())
+        if size > memory.size:
+            raise InvalidArgumentError(f"{size} bytes do not fit in a buffer of {memory.size}")
+        check(cukeep_buffer_data(cukeep_buffer(self._id), &self.address))
+        memory.use_on(stream)
+
+
+cdef size_t length_of(memory, size, cukeep_stream stream) except? 0:
+    if size is not None:
+        return size_of(size, device_of(stream.id))
+    if not isinstance(memory, Buffer):
+        raise TypeError("an address needs a size")
+    return memory.size
+
+
+cdef Stream stream_for(stream, uint64_t other):
+    """An argument as a Stream. None, and a foreign stream, are on the device of the object `other`."""
+    if isinstance(stream, Stream):
+        return stream
+    if stream is not None and not hasattr(stream, "__cuda_stream__"):
+        raise TypeError(
+            f"expected a Stream or an object with __cuda_stream__, not {type(stream).__name__}; "
+            "Stream.borrow wraps an address"
+        )
+    return Stream.borrow(0 if stream is None else stream, device_of(other))
+
+
+cdef void on_stream(void *token) noexcept nogil:
+    if Py_IsInitialized():
+        run_enqueued(token)
+
+
+cdef void run_enqueued(void *token) noexcept with gil:
+    entry = kept.pop(<uintptr_t>token, None)
+    if entry is not None:
+        call(entry[0], entry[1])
