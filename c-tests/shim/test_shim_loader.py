@@ -60,9 +60,9 @@ SCRIPTS = {
         "32 33",
     ),
     "first called by a static's destructor in dlclose": (
-        "local m13.so destroy_at_exit m13.so close m13.so local m12.so "
-        "local m13.so destroy_at_exit m13.so close m13.so",
-        "0 13 0 13",
+        "local libplain.so.13 local m32.so destroy_at_exit m32.so close m32.so "
+        "local m33.so destroy_at_exit m33.so close m33.so",
+        "0 32 0 33",
     ),
 }
 
@@ -74,7 +74,7 @@ def test_reaches_what_the_loader_would(folder, name):
 
 
 def test_first_called_by_a_destructor_function_in_dlclose(folder):
-    script = "local m32.so close m32.so local m33.so close m33.so"
+    script = "local libplain.so.13 local m32.so close m32.so local m33.so close m33.so"
     assert host(folder, script, AT_UNLOAD="1") == ["32", "33"]
 
 
