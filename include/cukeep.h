@@ -28,7 +28,9 @@
  * cukeep_last_error has the cause in words. At most 33,554,431 ids and objects without ids can exist at once.
  *
  * NOT PROMISED. A native pointer used after its last id is destroyed; memory used on a stream that was never declared;
- * a reset that races with a call; a capture on a stream that cukeep has never seen, unless a hold covers it.
+ * a reset that races with a call; pthread_cancel inside a call. Unless a hold covers it: a capture on a stream that
+ * cukeep has never seen, or one that begins while a release is running. A capture that begins while another thread
+ * takes blocks of that stream from a pool.
  *
  * Generated from src/ffi by `cargo run --example generate`. SPDX-License-Identifier: MIT OR Apache-2.0 */
 
@@ -121,6 +123,15 @@ typedef struct {
 
 /* The event notes the time, for cukeep_event_elapsed. */
 #define CUKEEP_EVENT_TIMING 1
+
+/* Where a buffer lies. The host can read all but CUKEEP_MEMORY_DEVICE. */
+#define CUKEEP_MEMORY_HOST 0
+
+#define CUKEEP_MEMORY_DEVICE 1
+
+#define CUKEEP_MEMORY_PINNED 2
+
+#define CUKEEP_MEMORY_MANAGED 3
 
 /* The callbacks order reuse by the stream that they are given, so `deallocate` need not wait for it. */
 #define CUKEEP_CALLBACK_STREAM_ORDERED 1
@@ -361,7 +372,7 @@ cukeep_status cukeep_stream_lease(int32_t device, uint32_t flags, int32_t priori
 
 /* Wraps a stream of the device's primary context, or a default stream's token (NULL, CU_STREAM_LEGACY or
  * CU_STREAM_PER_THREAD). The caller owns the id. `native` is never destroyed, and must outlive its ids and their
- * dependants, queued ones too: flush before destroying it. There are no flags yet. Does not block. */
+ * dependants, queued and abandoned ones too: flush before destroying it. There are no flags yet. Does not block. */
 cukeep_status cukeep_stream_borrow(int32_t device, void *native, uint32_t flags, cukeep_stream *out);
 
 /* Like cukeep_stream_borrow, but takes ownership of a CUDA stream, unless it fails. */
@@ -434,6 +445,12 @@ cukeep_status cukeep_buffer_data(cukeep_buffer buffer, void **out);
 /* The size that was asked for. Never blocks. */
 cukeep_status cukeep_buffer_size(cukeep_buffer buffer, size_t *out);
 
+/* One of CUKEEP_MEMORY_*. On a CUDA device, an empty buffer and a callback's memory count as the device's. Never blocks. */
+cukeep_status cukeep_buffer_memory(cukeep_buffer buffer, uint32_t *out);
+
+/* An id, which the caller owns, for the stream that the buffer was allocated on; null if that was null. Never blocks. */
+cukeep_status cukeep_buffer_stream(cukeep_buffer buffer, cukeep_stream *out);
+
 /* Declares that a further stream, of any device, uses the buffer. The buffer keeps it alive, and the free waits for it
  * too. Ordering that use after the allocation is up to the caller. Never blocks. */
 cukeep_status cukeep_buffer_use_on(cukeep_buffer buffer, cukeep_stream stream);
@@ -501,7 +518,7 @@ cukeep_status cukeep_allocator_create_pool(cukeep_allocator upstream,
 /* A pool of one reservation, which is never grown or trimmed. */
 cukeep_status cukeep_allocator_create_arena(cukeep_allocator upstream, size_t size, cukeep_allocator *out);
 
-/* A pool whose blocks all have `block_size` bytes; a larger request is INVALID_ARGUMENT. It grows by
+/* A pool whose blocks all have `block_size` bytes; a larger request is OUT_OF_MEMORY. It grows by
  * `blocks_per_chunk` blocks (0: about 2 MiB). */
 cukeep_status cukeep_allocator_create_fixed_size(cukeep_allocator upstream,
                                                  size_t block_size,
@@ -571,7 +588,7 @@ cukeep_status cukeep_allocator_create_prefetch(cukeep_allocator upstream, cukeep
 /* Allocates from `second` when `first` is out of memory. */
 cukeep_status cukeep_allocator_create_fallback(cukeep_allocator first, cukeep_allocator second, cukeep_allocator *out);
 
-/* The usage of a pool, an arena or a fixed-size allocator. Takes time linear in its free blocks.
+/* The usage of a pool, an arena or a fixed-size allocator. Never blocks.
  *
  * This and the calls below it use the topmost layer of the right kind in the allocator's stack, and are
  * INVALID_ARGUMENT if there is none. What they fill is the caller's. */

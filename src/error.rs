@@ -103,6 +103,11 @@ impl Error {
         self
     }
 
+    /// Adds to the message the size that was asked for.
+    pub fn for_size(self, size: usize) -> Self {
+        Self::format(self.status, format_args!("{}, for {size} bytes", self.message)).with_code(self.code)
+    }
+
     /// Whether a closed gate refused the call.
     pub fn is_down(&self) -> bool {
         matches!(self.status, Status::Exiting | Status::RuntimeDown | Status::Reset)

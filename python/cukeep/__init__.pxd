@@ -8,6 +8,10 @@ cdef extern from "cukeep.h" nogil:
     const uint32_t CUKEEP_SHUTDOWN_RELEASE # = 1
     const uint32_t CUKEEP_STREAM_NON_BLOCKING # = 1
     const uint32_t CUKEEP_EVENT_TIMING # = 1
+    const uint32_t CUKEEP_MEMORY_HOST # = 0
+    const uint32_t CUKEEP_MEMORY_DEVICE # = 1
+    const uint32_t CUKEEP_MEMORY_PINNED # = 2
+    const uint32_t CUKEEP_MEMORY_MANAGED # = 3
     const uint32_t CUKEEP_CALLBACK_STREAM_ORDERED # = 1
     const uint32_t CUKEEP_TRACKING_BACKTRACES # = 1
     ctypedef int32_t cukeep_status;
@@ -144,6 +148,8 @@ cdef extern from "cukeep.h" nogil:
     cukeep_status cukeep_buffer_destroy(cukeep_buffer buffer);
     cukeep_status cukeep_buffer_data(cukeep_buffer buffer, void **out);
     cukeep_status cukeep_buffer_size(cukeep_buffer buffer, size_t *out);
+    cukeep_status cukeep_buffer_memory(cukeep_buffer buffer, uint32_t *out);
+    cukeep_status cukeep_buffer_stream(cukeep_buffer buffer, cukeep_stream *out);
     cukeep_status cukeep_buffer_use_on(cukeep_buffer buffer, cukeep_stream stream);
     cukeep_status cukeep_malloc(cukeep_allocator allocator, size_t size, cukeep_stream stream, void **out);
     cukeep_status cukeep_free(void *pointer, cukeep_stream stream);

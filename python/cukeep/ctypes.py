@@ -15,6 +15,10 @@ CUKEEP_SHUTDOWN_ABANDON = 0
 CUKEEP_SHUTDOWN_RELEASE = 1
 CUKEEP_STREAM_NON_BLOCKING = 1
 CUKEEP_EVENT_TIMING = 1
+CUKEEP_MEMORY_HOST = 0
+CUKEEP_MEMORY_DEVICE = 1
+CUKEEP_MEMORY_PINNED = 2
+CUKEEP_MEMORY_MANAGED = 3
 CUKEEP_CALLBACK_STREAM_ORDERED = 1
 CUKEEP_TRACKING_BACKTRACES = 1
 
@@ -312,6 +316,14 @@ cukeep_buffer_data.restype = cukeep_status
 cukeep_buffer_size = _library.cukeep_buffer_size
 cukeep_buffer_size.argtypes = [cukeep_buffer, _c.POINTER(_c.c_size_t)]
 cukeep_buffer_size.restype = cukeep_status
+
+cukeep_buffer_memory = _library.cukeep_buffer_memory
+cukeep_buffer_memory.argtypes = [cukeep_buffer, _c.POINTER(_c.c_uint32)]
+cukeep_buffer_memory.restype = cukeep_status
+
+cukeep_buffer_stream = _library.cukeep_buffer_stream
+cukeep_buffer_stream.argtypes = [cukeep_buffer, _c.POINTER(cukeep_stream)]
+cukeep_buffer_stream.restype = cukeep_status
 
 cukeep_buffer_use_on = _library.cukeep_buffer_use_on
 cukeep_buffer_use_on.argtypes = [cukeep_buffer, cukeep_stream]

@@ -10,10 +10,10 @@ use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 pub use backend::{Backend, Memory, RawEvent, RawStream, StreamOptions};
-pub use timeline::{Ownership, Point, Timeline};
+pub use timeline::{Ownership, Point, Points, Timeline};
 
 use crate::error::{Result, Status};
-use crate::gate::Gate;
+use crate::gate::{Gate, Phase};
 use crate::os::fork::PerProcess;
 use crate::os::hash::IntMap;
 use crate::os::sync::Lock;
@@ -67,7 +67,7 @@ impl Device {
             }
             let new = Self::start(thread, ordinal)?;
             let mut current = CURRENT.get().lock();
-            let is_up = |(_, shared): &(Token, Arc<Shared>)| shared.gate.phase() == crate::gate::Phase::Up;
+            let is_up = |(_, shared): &(Token, Arc<Shared>)| shared.gate.phase() == Phase::Up;
             let unused =
                 if current.get(&ordinal).is_some_and(is_up) { Some(new) } else { current.insert(ordinal, new) };
             drop(current);
@@ -132,6 +132,11 @@ impl Shared {
         thread.enter(Some(&self.gate))
     }
 
+    /// Whether a shutdown is releasing the device's objects.
+    pub fn is_closing(&self) -> bool {
+        self.gate.phase() == Phase::Closing
+    }
+
     /// Notices a reset or a fault. A query of any stream reports a fault.
     pub fn probe(&self) -> Result<()> {
         self.default_stream.is_idle().map(drop)
@@ -192,5 +197,9 @@ impl Environment for Shared {
 
     fn run(&self, work: &mut dyn FnMut()) -> Result<()> {
         self.backend.run(work)
+    }
+
+    fn wind_down(&self) {
+        self.default_stream.clear();
     }
 }

@@ -246,6 +246,12 @@ impl Timeline {
         }
     }
 
+    /// Destroys the events that are left, when the device's last object has gone.
+    pub fn clear(&self) {
+        let marks = std::mem::take(&mut self.marks.lock().pending);
+        drop(marks);
+    }
+
     /// Covers the points taken so far and stops using the stream, then destroys it if it is ours.
     pub fn close(&self) -> Result<()> {
         if self.ownership == Ownership::Default {
@@ -267,5 +273,32 @@ impl Timeline {
 impl Point {
     pub fn obstacle(&self) -> Result<Option<Wait>> {
         self.timeline.obstacle(self.epoch)
+    }
+}
+
+/// The latest point in each of some streams.
+#[derive(Clone, Default)]
+pub struct Points(Vec<Point>);
+
+impl Points {
+    pub fn add(&mut self, point: &Point) {
+        match self.0.iter_mut().find(|known| known.timeline.serial == point.timeline.serial) {
+            Some(known) => known.epoch = known.epoch.max(point.epoch),
+            None => self.0.push(point.clone()),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Asks after every point.
+    pub fn obstacle(&self) -> Result<Option<Wait>> {
+        self.0.iter().try_fold(None, |worst: Option<Wait>, point| Ok(worst.max(point.obstacle()?)))
+    }
+
+    /// Removes those known to be passed. Dropping them may call the driver.
+    pub fn take_passed(&mut self) -> Vec<Point> {
+        self.0.extract_if(.., |point| point.timeline.passed() >= point.epoch).collect()
     }
 }

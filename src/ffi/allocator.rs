@@ -147,7 +147,7 @@ pub unsafe extern "C" fn cukeep_allocator_create_arena(
     }
 }
 
-/// A pool whose blocks all have `block_size` bytes; a larger request is INVALID_ARGUMENT. It grows by
+/// A pool whose blocks all have `block_size` bytes; a larger request is OUT_OF_MEMORY. It grows by
 /// `blocks_per_chunk` blocks (0: about 2 MiB).
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_allocator_create_fixed_size(

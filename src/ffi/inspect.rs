@@ -79,7 +79,7 @@ fn check_room<T>(place: *mut T, capacity: usize) -> Result<()> {
     Ok(())
 }
 
-/// The usage of a pool, an arena or a fixed-size allocator. Takes time linear in its free blocks.
+/// The usage of a pool, an arena or a fixed-size allocator. Never blocks.
 ///
 /// This and the calls below it use the topmost layer of the right kind in the allocator's stack, and are
 /// INVALID_ARGUMENT if there is none. What they fill is the caller's.

@@ -5,10 +5,17 @@ use std::ffi::c_void;
 use super::status::cukeep_status;
 use super::types::{cukeep_allocator, cukeep_buffer, cukeep_runtime, cukeep_stream};
 use super::{convert, guard};
+use crate::device::{self, Memory};
 use crate::memory::allocation::{self, Allocation};
 use crate::memory::{pointers, pressure};
 use crate::registry::runtime::{Callback, Scope};
-use crate::registry::{Id, Kind};
+use crate::registry::{Id, Kind, Token};
+
+/// Where a buffer lies. The host can read all but CUKEEP_MEMORY_DEVICE.
+pub const CUKEEP_MEMORY_HOST: u32 = 0;
+pub const CUKEEP_MEMORY_DEVICE: u32 = 1;
+pub const CUKEEP_MEMORY_PINNED: u32 = 2;
+pub const CUKEEP_MEMORY_MANAGED: u32 = 3;
 
 /// Allocates memory, 256-byte aligned, for use in the order of `stream`. The caller owns the id, and the buffer keeps
 /// its allocator and stream alive. Size 0 gives NULL data. During a capture on the stream it is INVALID_ARGUMENT.
@@ -47,6 +54,32 @@ pub unsafe extern "C" fn cukeep_buffer_data(buffer: cukeep_buffer, out: *mut *mu
 pub unsafe extern "C" fn cukeep_buffer_size(buffer: cukeep_buffer, out: *mut usize) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
     unsafe { convert::get("cukeep_buffer_size", out, |thread| Ok(Allocation::find(thread, Id(buffer.id))?.size())) }
+}
+
+/// One of CUKEEP_MEMORY_*. On a CUDA device, an empty buffer and a callback's memory count as the device's. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_buffer_memory(buffer: cukeep_buffer, out: *mut u32) -> cukeep_status {
+    let place = |buffer: &Allocation| match buffer.memory() {
+        _ if buffer.home().ordinal == device::HOST => CUKEEP_MEMORY_HOST,
+        Memory::Plain => CUKEEP_MEMORY_DEVICE,
+        Memory::Pinned => CUKEEP_MEMORY_PINNED,
+        Memory::Managed => CUKEEP_MEMORY_MANAGED,
+    };
+    // SAFETY: the header's rule for pointers.
+    unsafe { convert::get("cukeep_buffer_memory", out, |thread| Ok(place(&*Allocation::find(thread, Id(buffer.id))?))) }
+}
+
+/// An id, which the caller owns, for the stream that the buffer was allocated on; null if that was null. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_buffer_stream(buffer: cukeep_buffer, out: *mut cukeep_stream) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::get("cukeep_buffer_stream", out, |thread| {
+            let buffer = Allocation::find(thread, Id(buffer.id))?;
+            let token = buffer.stream().map(|stream| Token::of(thread, stream.reference())).transpose()?;
+            Ok(token.map_or(Id::NULL, Token::into_id).into())
+        })
+    }
 }
 
 /// Declares that a further stream, of any device, uses the buffer. The buffer keeps it alive, and the free waits for it

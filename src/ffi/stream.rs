@@ -65,7 +65,7 @@ pub unsafe extern "C" fn cukeep_stream_lease(
 
 /// Wraps a stream of the device's primary context, or a default stream's token (NULL, CU_STREAM_LEGACY or
 /// CU_STREAM_PER_THREAD). The caller owns the id. `native` is never destroyed, and must outlive its ids and their
-/// dependants, queued ones too: flush before destroying it. There are no flags yet. Does not block.
+/// dependants, queued and abandoned ones too: flush before destroying it. There are no flags yet. Does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_stream_borrow(
     device: i32,

@@ -158,6 +158,7 @@ impl Shutdown<'_> {
         match self.settle(Phase::Closing) {
             Ok(()) if self.thread.is_inherited() => true,
             Ok(()) => {
+                self.runtimes.values().for_each(|runtime| runtime.wind_down(self.thread));
                 self.close(Phase::Down);
                 self.wait_for_calls()
             }

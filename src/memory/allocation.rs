@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::allocator::{Allocator, At, Block, Return};
-use crate::device::{Device, Point, Timeline};
+use crate::device::{Device, Memory, Point, Points, Timeline};
 use crate::error::{Result, refuse};
 use crate::os::sync::Lock;
 use crate::registry::graph::{self, Role};
@@ -27,8 +27,8 @@ struct Extra {
 struct Uses {
     /// Further streams whose work up to the free must be done first.
     streams: Vec<(Arc<Timeline>, Option<Ref>)>,
-    points: Vec<Point>,
-    /// Part of it was never given back, so it may be in use for ever.
+    points: Points,
+    /// A use of it could not be ordered, so it may go on for ever.
     is_lost: bool,
     /// Dropped with the allocation.
     receipt: Option<Box<dyn Send>>,
@@ -104,6 +104,15 @@ impl Allocation {
         self.block.as_ref().map_or(0, |block| block.size)
     }
 
+    pub fn memory(&self) -> Memory {
+        self.block.as_ref().map_or(Memory::Plain, |block| block.memory)
+    }
+
+    /// `None` for the default stream.
+    pub fn stream(&self) -> Option<&Held<Stream>> {
+        self.stream.as_ref()
+    }
+
     /// Whether earlier work on its stream may still be touching it.
     pub fn is_stream_ordered(&self) -> bool {
         self.block.as_ref().is_some_and(|block| block.returns != Return::WhenIdle)
@@ -138,11 +147,7 @@ impl Allocation {
     }
 
     pub fn used_until(&self, point: &Point) {
-        let mut uses = self.extra().uses.lock();
-        match uses.points.iter_mut().find(|known| Arc::ptr_eq(&known.timeline, &point.timeline)) {
-            Some(known) => known.epoch = known.epoch.max(point.epoch),
-            None => uses.points.push(point.clone()),
-        }
+        self.extra().uses.lock().points.add(point);
     }
 
     pub fn lose(&self) {
@@ -158,7 +163,7 @@ impl Allocation {
     #[cold]
     fn other_obstacle(&self, extra: &Extra) -> Result<Option<Wait>> {
         if extra.uses.lock().is_lost {
-            refuse!(Vendor, "a block of this chunk could not be freed");
+            refuse!(Vendor, "the memory may still be in use, after an earlier failure");
         }
         while let Some(stream) = { extra.uses.lock().streams.last().map(|(stream, _)| stream.clone()) } {
             let Some(point) = stream.point()? else { return Ok(Some(Wait::Capture)) };
@@ -166,7 +171,7 @@ impl Allocation {
             extra.uses.lock().streams.retain(|(other, _)| !Arc::ptr_eq(other, &stream));
         }
         let points = extra.uses.lock().points.clone();
-        points.iter().try_fold(None, |worst: Option<Wait>, point| Ok(worst.max(point.obstacle()?)))
+        points.obstacle()
     }
 }
 

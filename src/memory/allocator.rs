@@ -4,10 +4,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::pressure;
-use crate::device::{Device, IMPOSSIBLE_SIZE, Timeline};
+use crate::device::{Device, IMPOSSIBLE_SIZE, Memory, Timeline};
 use crate::error::{Error, Result, error, fixed, refuse};
 use crate::registry::graph::{self, Role};
-use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy};
+use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait};
 
 pub const ALIGNMENT: usize = 256;
 
@@ -30,6 +30,7 @@ pub enum Return {
 pub struct Block {
     pub address: usize,
     pub size: usize,
+    pub memory: Memory,
     pub returns: Return,
     /// For the allocator that made this block.
     pub note: u32,
@@ -39,12 +40,12 @@ pub struct Block {
 
 impl Block {
     #[inline]
-    pub fn new(address: usize, size: usize, returns: Return) -> Self {
-        Self { address, size, returns, note: 0, inner: None }
+    pub fn new(address: usize, size: usize, memory: Memory, returns: Return) -> Self {
+        Self { address, size, memory, returns, note: 0, inner: None }
     }
 
     pub fn wrap(self, address: usize, size: usize, note: u32) -> Self {
-        Self { address, size, returns: self.returns, note, inner: Some(Box::new(self)) }
+        Self { address, size, memory: self.memory, returns: self.returns, note, inner: Some(Box::new(self)) }
     }
 
     pub fn unwrap(self) -> Self {
@@ -77,6 +78,11 @@ pub trait Strategy: Any + Send + Sync {
     /// there will be more when a stream has caught up.
     fn make_room(&self, _thread: &Thread) -> bool {
         false
+    }
+
+    /// What keeps `release` from running now.
+    fn obstacle(&self) -> Result<Option<Wait>> {
+        Ok(None)
     }
 
     /// Called once every block has come back.
@@ -235,6 +241,10 @@ impl Object for Allocator {
 
     fn device(&self) -> Option<i32> {
         Some(self.device.ordinal)
+    }
+
+    fn obstacle(&self) -> Result<Option<Wait>> {
+        self.strategy.obstacle()
     }
 
     fn release(&mut self) -> Result<()> {

@@ -19,8 +19,8 @@ use crate::resource::handle::{self, BoundStream, Handle, Scratch, Workspace};
 use crate::resource::stream::Stream;
 
 impl Scratch for Held<Allocation> {
-    fn used_until(&self, point: &Point) {
-        Allocation::used_until(self, point);
+    fn used_until(&self, point: Option<&Point>) {
+        point.map_or_else(|| self.lose(), |point| Allocation::used_until(self, point));
     }
 }
 
@@ -51,8 +51,8 @@ struct Handler {
 }
 
 impl Scratch for Handler {
-    fn used_until(&self, point: &Point) {
-        self.lent.lock().values().for_each(|allocation| Allocation::used_until(allocation, point));
+    fn used_until(&self, point: Option<&Point>) {
+        self.lent.lock().values().for_each(|allocation| Scratch::used_until(allocation, point));
     }
 }
 

@@ -28,6 +28,9 @@ pub trait Environment: Send + Sync {
 
     /// Runs foreign code in the state that it expects, and puts the caller's state back.
     fn run(&self, work: &mut dyn FnMut()) -> Result<()>;
+
+    /// Releases what it keeps for itself.
+    fn wind_down(&self);
 }
 
 pub struct Runtime {
@@ -62,6 +65,13 @@ impl Runtime {
     #[inline]
     pub fn of(reference: &Ref) -> Option<&Self> {
         reference.get::<Arc<Self>>().map(|runtime| &**runtime)
+    }
+
+    /// For a shutdown that has released all of the runtime's objects, and is about to close the gate for good.
+    pub fn wind_down(&self, thread: &Thread) {
+        if let (Some(environment), Ok(_pass)) = (&self.environment, thread.enter_as(Some(&self.gate), true)) {
+            environment.wind_down();
+        }
     }
 
     pub(super) fn obstacle(&self) -> Result<Option<Wait>> {

@@ -148,7 +148,11 @@ impl Thread {
     /// Passes the process's gate, and a runtime's if given.
     #[inline(always)]
     pub fn enter<'a>(&'a self, gate: Option<&'a Gate>) -> Result<Pass<'a>> {
-        let releasing = self.is_releasing();
+        self.enter_as(gate, self.is_releasing())
+    }
+
+    #[inline(always)]
+    pub(super) fn enter_as<'a>(&'a self, gate: Option<&'a Gate>, releasing: bool) -> Result<Pass<'a>> {
         admit(self.stripe, self.passes.get() > 0, releasing).map_err(|_| Error::EXITING)?;
         self.passes.set(self.passes.get() + 1);
         let mut pass = Pass { thread: self, gate: None };

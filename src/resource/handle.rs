@@ -34,8 +34,8 @@ impl Native {
 
 /// Memory that a handle's work uses.
 pub trait Scratch: Any + Send + Sync {
-    /// Keeps the memory from being reused before the handle's stream has passed `point`.
-    fn used_until(&self, point: &Point);
+    /// Keeps the memory from being reused before the handle's stream has passed `point`, or ever if it is unknown.
+    fn used_until(&self, point: Option<&Point>);
 }
 
 pub struct Workspace {
@@ -156,7 +156,7 @@ pub fn set_stream(thread: &Thread, handle: &Held<Handle>, stream: Id) -> Result<
         let old = handle.stream.lock().clone();
         rebind(thread, handle, old.as_ref().map(Held::reference), new.as_ref().map(Held::reference), || {
             if let Some(workspace) = &bindings.workspace {
-                workspace.memory.used_until(&handle.last_use()?);
+                workspace.memory.used_until(Some(&handle.last_use()?));
                 order(&handle.timeline(), timeline)?;
             }
             let bind = |stream: &Timeline| {
@@ -185,7 +185,7 @@ pub fn set_workspace(thread: &Thread, handle: &Held<Handle>, new: Option<Workspa
         rebind(thread, handle, old.map(|old| &old.buffer), new.as_ref().map(|new| &new.buffer), || {
             let timeline = handle.timeline();
             if let Some(old) = old {
-                old.memory.used_until(&handle.last_use()?);
+                old.memory.used_until(Some(&handle.last_use()?));
             }
             if let Some(new) = &new {
                 order(&new.timeline, &timeline)?;
@@ -218,21 +218,24 @@ impl Object for Handle {
 
     fn release(&mut self) -> Result<()> {
         let (native, known) = (self.native, self.native.library.known);
-        let bindings = self.bindings.get_mut().take().unwrap_or_default();
-        let reusable = self.leased && known.is_reusable() && !bindings.had_memory;
-        let last_use = (reusable || bindings.had_memory).then(|| self.last_use().ok()).flatten();
+        let has_memory = self.bindings.get_mut().as_ref().is_none_or(|bindings| bindings.had_memory);
         let unbind =
             |library: &Library, native| if library.has_stream() { library.set_stream(native, 0) } else { Ok(()) };
-        let outcome = match &last_use {
-            Some(point) if reusable && native.call(&self.device, unbind).is_ok() => {
-                spares::put(&self.device, Key::Handle(known), Item::Handle(native, point.clone()))
+        match (self.leased && known.is_reusable() && !has_memory).then(|| self.last_use()) {
+            Some(Ok(point)) if native.call(&self.device, unbind).is_ok() => {
+                spares::put(&self.device, Key::Handle(known), Item::Handle(native, point))
             }
             _ => native.destroy(&self.device),
-        };
-        // Not every library's destroy is documented to wait for the handle's work.
-        let scratch = bindings.workspace.iter().map(|workspace| &workspace.memory).chain(&bindings.memory_handler);
-        scratch.for_each(|memory| last_use.iter().for_each(|point| memory.used_until(point)));
-        *self.bindings.get_mut() = Some(bindings);
-        outcome
+        }
+    }
+}
+
+impl Drop for Handle {
+    /// Not every library's destroy is documented to wait for the handle's work, and the destroy may have failed.
+    fn drop(&mut self) {
+        let Bindings { workspace, memory_handler, .. } = self.bindings.get_mut().take().unwrap_or_default();
+        for memory in workspace.iter().map(|workspace| &workspace.memory).chain(&memory_handler) {
+            memory.used_until(self.last_use().ok().as_ref());
+        }
     }
 }

@@ -107,7 +107,12 @@ impl Object for Stream {
     }
 
     fn obstacle(&self) -> Result<Option<Wait>> {
-        if self.timeline.ownership == Ownership::Owned { self.device.capture() } else { Ok(None) }
+        // A shutdown takes a borrowed stream from an owner who may be capturing on it, so it must stay in sight.
+        if self.timeline.ownership == Ownership::Owned || self.device.is_closing() {
+            self.device.capture()
+        } else {
+            Ok(None)
+        }
     }
 
     fn release(&mut self) -> Result<()> {
@@ -120,7 +125,7 @@ impl Object for Stream {
 
     /// The owner of a borrowed stream may destroy it as soon as nothing of ours needs it.
     fn disused(&self) {
-        if self.timeline.ownership == Ownership::Borrowed {
+        if self.timeline.ownership == Ownership::Borrowed && !self.device.is_closing() {
             self.device.unwatch(&self.timeline);
         }
     }

@@ -75,7 +75,8 @@ impl Backend for Context {
             Memory::Plain => call!(driver, cuMemAlloc(&raw mut address, size)),
             Memory::Managed => call!(driver, cuMemAllocManaged(&raw mut address, size, GLOBAL)),
             Memory::Pinned => call!(driver, cuMemHostAlloc((&raw mut address).cast(), size, PORTABLE)),
-        })?;
+        })
+        .map_err(|error| error.for_size(size))?;
         Ok(address as usize)
     }
 

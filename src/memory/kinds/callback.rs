@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::device::{Backend, Timeline};
+use crate::device::{Backend, Memory, Timeline};
 use crate::error::{Result, refuse};
 use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, Return, Strategy};
 use crate::registry::runtime::{self, Scope};
@@ -57,7 +57,12 @@ impl Callbacks {
         if address == 0 {
             refuse!(OutOfMemory, "the allocate callback returned NULL for {size} bytes");
         }
-        Ok(Block::new(address, size, if is_stream_ordered { Return::OnStream } else { Return::WhenIdle }))
+        Ok(Block::new(
+            address,
+            size,
+            Memory::Plain,
+            if is_stream_ordered { Return::OnStream } else { Return::WhenIdle },
+        ))
     }
 
     fn give(&self, thread: &Thread, block: &Block, stream: usize) -> Result<()> {

@@ -2,45 +2,90 @@
 
 use std::sync::Arc;
 
-use crate::device::Timeline;
 use crate::device::cuda::DriverPool;
+use crate::device::{Device, Memory, Points, Timeline};
 use crate::error::{Result, error};
 use crate::memory::allocator::{Allocator, At, Block, Return, Strategy};
-use crate::registry::{Id, Thread};
+use crate::os::sync::Lock;
+use crate::registry::{Id, Thread, Wait};
+
+/// With this many streams remembered, each new one first asks which of them are done.
+const MANY_STREAMS: usize = 16;
+
+struct OwnPool {
+    pool: DriverPool,
+    device: Device,
+    /// The driver trims only memory whose free the host has seen complete.
+    frees: Lock<Points>,
+}
 
 pub fn create(thread: &Thread, ordinal: i32, release_threshold: usize) -> Result<Id> {
     Allocator::source(thread, ordinal, None, |device| {
         let context = device.cuda().ok_or_else(|| error!(Unavailable, "the host has no driver pool; use a pool"))?;
         DriverPool::free_survivors(context);
-        DriverPool::create(context, release_threshold as u64)
+        let pool = DriverPool::create(context, release_threshold as u64)?;
+        Ok(OwnPool { pool, device: device.clone(), frees: Lock::default() })
     })
 }
 
-impl Strategy for DriverPool {
+impl OwnPool {
+    /// Returns whether a stream has yet to pass a free.
+    fn observe_frees(&self) -> bool {
+        let frees = self.frees.lock().clone();
+        let is_pending = frees.obstacle().is_ok_and(|wait| wait == Some(Wait::Stream));
+        let passed = self.frees.lock().take_passed();
+        drop(passed);
+        is_pending
+    }
+
+    /// Giving memory back to the system is a release in all but name.
+    fn shrink(&self, thread: &Thread, keep: usize) -> Result<bool> {
+        if thread.is_held() || self.device.capture()?.is_some() {
+            return Ok(false);
+        }
+        let is_pending = self.observe_frees();
+        self.pool.trim(keep).map(|()| is_pending)
+    }
+}
+
+impl Strategy for OwnPool {
     fn allocate(&self, _: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
-        Ok(Block::new(Self::allocate(self, size, &*stream.raw)?, size, Return::OnStream))
+        let address = self.pool.allocate(size, &*stream.raw).map_err(|error| error.for_size(size))?;
+        Ok(Block::new(address, size, Memory::Plain, Return::OnStream))
     }
 
     fn free(&self, block: Block, at: At<'_>) -> Result<()> {
-        Self::free(self, block.address, &*at.stream.raw)
+        self.pool.free(block.address, &*at.stream.raw)?;
+        let Ok(Some(point)) = at.stream.point() else { return Ok(()) };
+        let mut frees = self.frees.lock();
+        let before = frees.len();
+        frees.add(&point);
+        let is_crowded = frees.len() > before.max(MANY_STREAMS);
+        drop(frees);
+        if is_crowded {
+            self.observe_frees();
+        }
+        Ok(())
     }
 
     fn trim(&self, keep: usize) -> Result<()> {
-        // Giving memory back to the system is a release in all but name.
-        if Thread::current().is_held() { Ok(()) } else { Self::trim(self, keep) }
+        self.shrink(Thread::current(), keep).map(drop)
     }
 
-    fn make_room(&self, _: &Thread) -> bool {
+    fn make_room(&self, thread: &Thread) -> bool {
         // A failure is remembered as a vendor's error.
-        let _ = Strategy::trim(self, 0);
-        false
+        self.shrink(thread, 0).unwrap_or(false)
+    }
+
+    fn obstacle(&self) -> Result<Option<Wait>> {
+        self.device.capture()
     }
 
     fn release(&mut self) -> Result<()> {
-        self.destroy()
+        self.pool.destroy()
     }
 
     fn discard(&mut self) {
-        self.survive_reset();
+        self.pool.survive_reset();
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::device::{Backend, Memory, Timeline};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::allocator::{Allocator, At, Block, Return, Strategy};
 use crate::registry::{Id, Thread};
 
@@ -18,11 +18,7 @@ pub fn create(thread: &Thread, ordinal: i32, memory: Memory) -> Result<Id> {
 
 impl Strategy for Source {
     fn allocate(&self, _: &Thread, size: usize, _: &Arc<Timeline>) -> Result<Block> {
-        let address = self.backend.allocate(self.memory, size).map_err(|error| match error.code {
-            0 => error,
-            code => Error::format(error.status, format_args!("{} for {size} bytes", error.message)).with_code(code),
-        })?;
-        Ok(Block::new(address, size, Return::WhenIdle))
+        Ok(Block::new(self.backend.allocate(self.memory, size)?, size, self.memory, Return::WhenIdle))
     }
 
     fn free(&self, block: Block, _: At<'_>) -> Result<()> {

@@ -5,9 +5,13 @@
 //! merged. This file knows no streams: `S` and `C` are whatever the pool keeps for a lane and a chunk.
 
 use super::bins::{Bins, bin_of};
-use crate::os::hash::IntMap;
+use crate::device::Memory;
+use crate::os::hash::{IntMap, IntSet};
 
 pub type Lane = u32;
+/// How many blocks of one bin a thorough search looks at. They differ in size by at most a thirty-second.
+const MOST_PEERS: usize = 64;
+
 pub const CLEAN: Lane = 0;
 const IN_USE: Lane = u32::MAX;
 
@@ -41,6 +45,7 @@ struct LaneEntry<S> {
 
 struct Chunk<C> {
     memory: C,
+    kind: Memory,
     size: usize,
     /// Stays the same: a split and a merge both keep the lower node.
     first: u32,
@@ -74,6 +79,7 @@ pub struct Evicted<S, C> {
 pub struct Taken {
     pub address: usize,
     pub node: u32,
+    pub memory: Memory,
 }
 
 pub struct Books<S, C> {
@@ -84,6 +90,8 @@ pub struct Books<S, C> {
     /// Part of `lanes_by_key`, each entry at its key modulo the length.
     recent_lanes: [(usize, Lane); 16],
     vacant_lanes: Vec<Lane>,
+    /// Wherever free nodes of two lanes touch, one of the two is in here. So are some that no longer do.
+    seams: IntSet<u32>,
     chunks: Vec<Option<Chunk<C>>>,
     pub in_use: usize,
     pub size: usize,
@@ -104,6 +112,7 @@ impl<S: Clone, C> Books<S, C> {
             lanes_by_key: IntMap::default(),
             recent_lanes: [(0, CLEAN); 16],
             vacant_lanes: Vec::new(),
+            seams: IntSet::default(),
             chunks: Vec::new(),
             in_use: 0,
             size: 0,
@@ -215,6 +224,24 @@ impl<S: Clone, C> Books<S, C> {
         self.discard_node(gone);
     }
 
+    #[inline(always)]
+    fn is_free(&self, index: u32) -> bool {
+        self.nodes[index as usize].lane != IN_USE
+    }
+
+    #[inline(always)]
+    fn has_free_neighbour(&self, index: u32) -> bool {
+        let Node { before, after, .. } = self.nodes[index as usize];
+        self.is_free(before) || self.is_free(after)
+    }
+
+    #[inline(always)]
+    fn note_seam(&mut self, index: u32) {
+        if self.has_free_neighbour(index) {
+            self.seams.insert(index);
+        }
+    }
+
     /// Puts a node that is not listed into a lane, merged with its neighbours there.
     #[inline(always)]
     fn place(&mut self, mut index: u32, lane: Lane, epoch: u64) {
@@ -233,6 +260,7 @@ impl<S: Clone, C> Books<S, C> {
             index = before;
         }
         self.list(index);
+        self.note_seam(index);
     }
 
     /// Hands out the first `size` bytes of a free node that is not listed.
@@ -245,12 +273,14 @@ impl<S: Clone, C> Books<S, C> {
             self.node(whole.after).before = rest;
             self.node(index).after = rest;
             self.list(rest);
+            self.note_seam(rest);
         }
         let node = self.node(index);
         (node.size, node.lane) = (size, IN_USE);
-        self.chunk(whole.chunk).blocks_in_use += 1;
         self.in_use += size;
-        Taken { address: whole.address, node: index }
+        let chunk = self.chunk(whole.chunk);
+        chunk.blocks_in_use += 1;
+        Taken { address: whole.address, node: index, memory: chunk.kind }
     }
 
     #[inline(always)]
@@ -287,13 +317,18 @@ impl<S: Clone, C> Books<S, C> {
     }
 
     /// Adds a chunk that is all free, and returns its one node.
-    pub fn add_chunk(&mut self, memory: C, (address, size): (usize, usize), (lane, epoch): (Lane, u64)) -> u32 {
+    pub fn add_chunk(
+        &mut self,
+        memory: C,
+        (address, size, kind): (usize, usize, Memory),
+        (lane, epoch): (Lane, u64),
+    ) -> u32 {
         let chunk = self.chunks.iter().position(Option::is_none).unwrap_or_else(|| {
             self.chunks.push(None);
             self.chunks.len() - 1
         });
         let first = self.new_node(Node { address, size, chunk: chunk as u32, ..NOWHERE });
-        self.chunks[chunk] = Some(Chunk { memory, size, first, blocks_in_use: 0 });
+        self.chunks[chunk] = Some(Chunk { memory, kind, size, first, blocks_in_use: 0 });
         self.size += size;
         self.place(first, lane, epoch);
         first
@@ -305,12 +340,15 @@ impl<S: Clone, C> Books<S, C> {
         self.carve(index, size)
     }
 
-    fn free_nodes(&self, lane: Lane) -> impl Iterator<Item = u32> {
-        let bins = &self.lanes[lane as usize].bins;
+    fn nodes_in(&self, lane: Lane, bin: usize) -> impl Iterator<Item = u32> {
         let some = |index: u32| (index != 0).then_some(index);
-        let list =
-            move |bin| std::iter::successors(some(bins.head(bin)), move |&index| some(self.nodes[index as usize].next));
-        std::iter::successors(bins.first_from(0), |bin| bins.first_from(bin + 1)).flat_map(list)
+        let head = self.lanes[lane as usize].bins.head(bin);
+        std::iter::successors(some(head), move |&index| some(self.nodes[index as usize].next))
+    }
+
+    fn bins_in_use(&self, lane: Lane) -> impl Iterator<Item = usize> {
+        let bins = &self.lanes[lane as usize].bins;
+        std::iter::successors(bins.first_from(0), |bin| bins.first_from(bin + 1))
     }
 
     /// Moves a lane's blocks that were freed up to an epoch to another lane.
@@ -318,7 +356,8 @@ impl<S: Clone, C> Books<S, C> {
         if self.lanes[from as usize].oldest > up_to {
             return;
         }
-        let moving: Vec<_> = self.free_nodes(from).filter(|&index| self.nodes[index as usize].epoch <= up_to).collect();
+        let free = self.bins_in_use(from).flat_map(|bin| self.nodes_in(from, bin));
+        let moving: Vec<_> = free.filter(|&index| self.nodes[index as usize].epoch <= up_to).collect();
         for index in moving {
             self.unlist(index);
             self.place(index, to, epoch);
@@ -326,25 +365,43 @@ impl<S: Clone, C> Books<S, C> {
         self.lanes[from as usize].oldest = up_to + 1;
     }
 
+    fn forget_healed_seams(&mut self) {
+        let mut seams = std::mem::take(&mut self.seams);
+        seams.retain(|&index| self.is_free(index) && self.has_free_neighbour(index));
+        seams.shrink_to(2 * seams.len());
+        self.seams = seams;
+    }
+
+    /// Every longest sequence of two or more adjacent nodes that are `usable`, and some of one.
+    fn runs(&self, usable: impl Fn(u32) -> bool + Copy) -> impl Iterator<Item = impl Iterator<Item = u32> + Clone> {
+        let node = |index: u32| &self.nodes[index as usize];
+        let starts = self.seams.iter().flat_map(move |&index| [node(index).before, index]);
+        starts.filter(move |&start| usable(start) && !usable(node(start).before)).map(move |start| {
+            std::iter::successors(Some(start), move |&index| Some(node(index).after).filter(|&after| usable(after)))
+        })
+    }
+
+    fn size_of(&self, index: u32) -> usize {
+        self.nodes[index as usize].size
+    }
+
     /// Adjacent free nodes that together have `size` bytes, among `CLEAN` and the lanes whose stream is `usable`.
-    /// This finds whatever there is, in time linear in the number of free blocks.
-    pub fn find_run(&self, size: usize, usable: impl Fn(&S) -> bool) -> Option<Vec<u32>> {
+    /// Takes time linear in the number of lanes and seams.
+    pub fn find_run(&mut self, size: usize, usable: impl Fn(&S) -> bool) -> Option<Vec<u32>> {
         let usable: Vec<bool> = self.lanes.iter().map(|lane| lane.stream.as_ref().is_none_or(&usable)).collect();
-        let is_usable = |index: u32| usable.get(self.nodes[index as usize].lane as usize) == Some(&true);
-        let lanes = || (0..self.lanes.len() as Lane).filter(|&lane| usable[lane as usize]);
-        if let Some(single) = lanes().find_map(|lane| self.fit(lane, size)) {
+        let peer = |lane| self.nodes_in(lane, bin_of(size)).take(MOST_PEERS).find(|&index| self.size_of(index) >= size);
+        let mut lanes = (0..self.lanes.len() as Lane).filter(|&lane| usable[lane as usize]);
+        if let Some(single) = lanes.find_map(|lane| self.fit(lane, size).or_else(|| peer(lane))) {
             return Some(vec![single]);
         }
-        let starts = lanes().flat_map(|lane| self.free_nodes(lane));
-        starts.filter(|&start| !is_usable(self.nodes[start as usize].before)).find_map(|start| {
-            let after = |&index: &u32| Some(self.nodes[index as usize].after).filter(|&after| is_usable(after));
-            let run = || std::iter::successors(Some(start), after);
+        self.forget_healed_seams();
+        self.runs(|index| usable.get(self.nodes[index as usize].lane as usize) == Some(&true)).find_map(|run| {
             let mut total = 0;
-            let last = run().position(|index| {
-                total += self.nodes[index as usize].size;
+            let last = run.clone().position(|index| {
+                total += self.size_of(index);
                 total >= size
             })?;
-            Some(run().take(last + 1).collect())
+            Some(run.take(last + 1).collect())
         })
     }
 
@@ -378,14 +435,13 @@ impl<S: Clone, C> Books<S, C> {
     }
 
     /// The largest run of free blocks.
-    pub fn largest_free(&self) -> usize {
-        let is_free = |index: u32| self.nodes[index as usize].lane != IN_USE;
-        let starts = (0..self.lanes.len() as Lane).flat_map(|lane| self.free_nodes(lane));
-        let length = |start| {
-            let run = std::iter::successors(Some(start), |&index: &u32| Some(self.nodes[index as usize].after));
-            run.take_while(|&index| is_free(index)).map(|index| self.nodes[index as usize].size).sum()
-        };
-        starts.filter(|&start| !is_free(self.nodes[start as usize].before)).map(length).max().unwrap_or(0)
+    pub fn largest_free(&mut self) -> usize {
+        self.forget_healed_seams();
+        let tops = (0..self.lanes.len() as Lane).filter_map(|lane| Some((lane, self.bins_in_use(lane).last()?)));
+        let singles =
+            tops.flat_map(|(lane, bin)| self.nodes_in(lane, bin).take(MOST_PEERS)).map(|index| self.size_of(index));
+        let runs = self.runs(|index| self.is_free(index)).map(|run| run.map(|index| self.size_of(index)).sum());
+        singles.chain(runs).max().unwrap_or(0)
     }
 
     pub fn has_unclean_idle_chunk(&self) -> bool {

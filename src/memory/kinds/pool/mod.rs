@@ -127,7 +127,7 @@ impl Pool {
     }
 
     pub fn usage(&self) -> Usage {
-        let books = self.books.lock();
+        let mut books = self.books.lock();
         Usage { in_use: books.in_use, reserved: books.size, largest_free: books.largest_free() }
     }
 
@@ -150,7 +150,7 @@ impl Pool {
             false => Timeline::START,
         };
         let mut books = self.books.lock();
-        let (range, lane) = ((chunk.address(), size), Self::lane_for(&mut books, stream, epoch));
+        let (range, lane) = ((chunk.address(), size, chunk.memory()), Self::lane_for(&mut books, stream, epoch));
         let node = books.add_chunk(chunk, range, (lane, epoch));
         Ok((wanted > 0).then(|| books.take_from(node, wanted)))
     }
@@ -214,7 +214,7 @@ impl Pool {
             if let Some(taken) = self.gather(size, own) {
                 return Ok(Some(taken));
             }
-            let books = self.books.lock();
+            let mut books = self.books.lock();
             let run = books.find_run(size, |stream| !capturing.iter().any(|other| Arc::ptr_eq(stream, other)));
             let Some(lenders) = run.map(|run| books.last_uses(&run)) else { return Ok(None) };
             drop(books);
@@ -317,7 +317,7 @@ impl Strategy for Pool {
         let padded = match self.fixed {
             None => size.next_multiple_of(ALIGNMENT),
             Some((block, _)) if size <= block => block,
-            Some((block, _)) => refuse!(InvalidArgument, "{size} bytes do not fit the fixed block size, {block}"),
+            Some((block, _)) => refuse!(OutOfMemory, "{size} bytes do not fit the fixed block size, {block}"),
         };
         let mut books = self.books.lock();
         let lane = books.lane(key(stream));
@@ -325,11 +325,11 @@ impl Strategy for Pool {
         let is_crowded = lane.is_none() && books.lane_count() >= self.lane_limit.load(Relaxed);
         let quick = if is_crowded { None } else { books.take(lane, padded) };
         drop(books);
-        let Taken { address, node } = match quick {
+        let Taken { address, node, memory } = match quick {
             Some(taken) => taken,
             None => self.miss(thread, padded, stream)?,
         };
-        Ok(Block { note: node, ..Block::new(address, size, Return::AtOnce) })
+        Ok(Block { note: node, ..Block::new(address, size, memory, Return::AtOnce) })
     }
 
     fn free(&self, block: Block, at: At<'_>) -> Result<()> {
