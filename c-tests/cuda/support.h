@@ -126,7 +126,9 @@ inline uint64_t make(const std::string &kind, int device = 0) {
             use_device(device);
             address = raw_memory(KIB);
         });
-        const auto free = [](void *memory, void *) -> int32_t { return cuMemFree(reinterpret_cast<CUdeviceptr>(memory)); };
+        const auto free = [](void *memory, void *) -> int32_t {
+            return cuMemFree(reinterpret_cast<CUdeviceptr>(memory));
+        };
         const cukeep_handle handle = GET(cukeep_handle_adopt_with, runtime, pointer(address), +free, nullptr, 0);
         destroy(runtime);
         return handle.id;
