@@ -4,10 +4,13 @@ project(cukeep_benches LANGUAGES C CXX)
 
 set(CUKEEP_BENCH_WHEELS "" CACHE PATH "Where the wheels of requirements.txt are installed. Empty leaves RMM out.")
 
+find_package(Threads REQUIRED)
+# The tests' build, which includes this folder for the compiler's warnings, has both of these already.
 if(NOT TARGET cukeep::cukeep)
   add_subdirectory(.. cukeep EXCLUDE_FROM_ALL)
+  add_subdirectory(shim)
 endif()
-find_package(Threads REQUIRED)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")

@@ -1,8 +1,6 @@
 """Runs the sides of a row in turn, and compares their figures."""
 
 import json
-import operator
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -12,13 +10,14 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Side:
-    """A program that prints its figures as a line of JSON."""
+    """A program that prints its figures, as a line of JSON unless `parse` reads something else."""
 
     label: str
     command: tuple[str, ...]
     figure: str = "ns"
     # A server prints a line for each line that it reads. Any other program is started anew for each sample.
     server: bool = True
+    parse: Callable[[str], dict[str, float]] = json.loads
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Goal:
     value: float
 
     def met_by(self, result: float) -> bool:
-        return (operator.ge if self.bound == "at least" else operator.le)(result, self.value)
+        return result >= self.value if self.bound == "at least" else result <= self.value
 
 
 @dataclass(frozen=True)
@@ -51,24 +50,13 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Spread:
-    median: float
-    lower_quartile: float
-    upper_quartile: float
-
-    @classmethod
-    def of(cls, samples: list[float]) -> "Spread":
-        if len(samples) == 1:
-            return cls(*samples * 3)
-        lower, median, upper = statistics.quantiles(samples, method="inclusive")
-        return cls(median, lower, upper)
-
-
-@dataclass(frozen=True)
 class Measured:
+    """The round with the median result, and the quartiles of all the results."""
+
     row: Row
-    figures: list[Spread]
-    result: Spread
+    figures: tuple[float, ...]
+    result: float
+    quartiles: tuple[float, float]
 
 
 class Workers:
@@ -89,8 +77,10 @@ class Workers:
             for side, figures in turns:
                 figures.append(self._ask(side) if side.server else self._run(side))
             turns.reverse()
-        results = [row.comparison.combine(*figures) for figures in zip(*samples, strict=True)]
-        return Measured(row, [Spread.of(figures) for figures in samples], Spread.of(results))
+        ranked = sorted((row.comparison.combine(*each), each) for each in zip(*samples, strict=True))
+        median, of_median = ranked[len(ranked) // 2]
+        quarter = len(ranked) // 4
+        return Measured(row, of_median, median, (ranked[quarter][0], ranked[-1 - quarter][0]))
 
     def _ask(self, side: Side) -> float:
         if side.command not in self._servers:
@@ -101,11 +91,11 @@ class Workers:
         print(file=server.stdin, flush=True)
         if not (line := server.stdout.readline()):
             raise subprocess.CalledProcessError(server.wait(), side.command)
-        return float(json.loads(line)[side.figure])
+        return side.parse(line)[side.figure]
 
     @staticmethod
     def _run(side: Side) -> float:
-        figures = json.loads(subprocess.run(side.command, stdout=subprocess.PIPE, check=True).stdout)
+        figures = side.parse(subprocess.check_output(side.command, text=True))
         if "ending_at" in figures:
             figures["exit_ms"] = (time.monotonic_ns() - figures["ending_at"]) / 1e6
-        return float(figures[side.figure])
+        return figures[side.figure]

@@ -4,22 +4,22 @@ from .measure import Measured
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{1 if abs(value) >= 10 else 2}f}"
 
 
 def cells(measured: Measured) -> tuple[str, str, str, str, str, str]:
     """Name, work, figures, result, goal and verdict."""
     row, result = measured.row, measured.result
     figures = "; ".join(
-        f"{side.label}: {number(figure.median)} {row.unit}".rstrip()
+        f"{side.label}: {number(figure)} {row.unit}".rstrip()
         for side, figure in zip(row.sides, measured.figures, strict=True)
     )
-    spread = "" if row.exact else f" ({number(result.lower_quartile)} to {number(result.upper_quartile)})"
+    spread = "" if row.exact else " ({} to {})".format(*map(number, measured.quartiles))
     goal = f"{row.goal.bound} {row.goal.value:g}" if row.goal else ""
-    verdict = ("met" if row.goal.met_by(result.median) else "MISSED") if row.goal else ""
-    return row.name, row.work, figures, f"{number(result.median)}{row.comparison.suffix}{spread}", goal, verdict
+    verdict = ("met" if row.goal.met_by(result) else "MISSED") if row.goal else ""
+    return row.name, row.work, figures, f"{number(result)}{row.comparison.suffix}{spread}", goal, verdict
 
 
 def line(measured: Measured) -> str:
     name, _, figures, result, goal, verdict = cells(measured)
-    return f"  {name:26}{result:37}{goal:14}{verdict:8}{figures}"
+    return f"  {name:26}{result:35} {goal:14}{verdict:8}{figures}"

@@ -1,7 +1,9 @@
 """What is measured, against whom, and to what goal."""
 
 import json
+import re
 import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +14,7 @@ FASTER = Comparison(lambda ours, peer: peer / ours, "x as fast")
 GROWTH = Comparison(lambda large, small: large / small, "x the time")
 EXTRA_MS = Comparison(lambda ours, base: ours - base, " ms more")
 EXTRA_MISSES = Comparison(lambda large, small, miss: (large - small) / miss, " misses more")
-OURS = Comparison(lambda ours, _: ours, "")
+OURS = Comparison(lambda ours, *_: ours, "")
 
 LIVE = {1_000: "1k", 10_000: "10k", 100_000: "100k", 1_000_000: "1m"}
 SPEEDUP_OVER_POOL = {1_000: 8, 10_000: 50, 100_000: 400}
@@ -44,6 +46,8 @@ class Build:
 
     def __init__(self, folder: Path) -> None:
         self.bin = folder / "bin"
+        self.null_driver = self.bin / "libbench_null_driver.so"
+        self.shim_bench = folder / "shim-tests/shim_bench"
         self.libraries = {
             "cukeep": folder / "cukeep/lib/libcukeep.so.1",
             "shared_ptr": self.bin / "libbench_shared_ptr.so",
@@ -62,7 +66,7 @@ class Build:
 
     def pool(self, side: str, live: int, work: str = "pool", **changes: object) -> Side:
         options = {
-            "driver": self.bin / "libbench_null_driver.so",
+            "driver": self.null_driver,
             "smallest": 256,
             "largest": 256 << 10,
             "streams": 1,
@@ -81,14 +85,14 @@ class Build:
 
 
 def handle_rows(build: Build) -> Iterator[Row]:
-    for name, work, peer, goals in (
+    for name, work, peer, speedups in (
         ("replace", "adopt + destroy", "shared_ptr", (1.5, 1.5)),
         ("lookup", "checked lookup", "handle_map", (3, 10)),
     ):
-        for threads, goal in enumerate(goals, 1):
+        for threads, speedup in enumerate(speedups, 1):
             sides = tuple(build.worker(name, side, live=1000, threads=threads) for side in ("cukeep", peer))
             words = f"{work}, 1,000 live, {count(threads, 'thread')}"
-            yield Row(f"handle-{name}-t{threads}", words, sides, "ns", FASTER, at_least(goal))
+            yield Row(f"handle-{name}-t{threads}", words, sides, "ns", FASTER, at_least(speedup))
 
     few, tenfold, million = (
         replace(build.worker("replace", "cukeep", live=live, threads=1), label=f"{live:,} live")
@@ -114,6 +118,26 @@ def process_rows(build: Build) -> Iterator[Row]:
         for side, label in (("cukeep", "cukeep"), ("empty", "empty library"))
     )
     yield Row("load", "loading the library", loads, "ms", EXTRA_MS, at_most(1))
+
+
+def python_rows(build: Build) -> Iterator[Row]:
+    for work, words in ("event", "create + drop an event"), ("adopt", "adopt + drop a pointer"):
+        sides = tuple(
+            Side(side, (sys.executable, "-m", "bench.objects", side, work, str(build.null_driver)))
+            for side in ("cukeep", "ctypes")
+        )
+        yield Row(f"python-{work}", words, sides, "ns", FASTER, at_least(6))
+
+
+def shim_rows(build: Build) -> Iterator[Row]:
+    def parse(text: str) -> dict[str, float]:
+        added = re.findall(r"added by the shim +(\S+) ns", text)
+        return {f"t{threads}": float(figure) for threads, figure in enumerate(added, 1)}
+
+    for threads in 1, 2:
+        side = Side("shim", (str(build.shim_bench),), f"t{threads}", server=False, parse=parse)
+        work = f"time added to a direct call, {count(threads, 'thread')}"
+        yield Row(f"shim-t{threads}", work, (side,), "ns", OURS, at_most(15))
 
 
 def pool_rows(build: Build) -> Iterator[Row]:
@@ -176,6 +200,8 @@ def sections(build: Build, gpu: Gpu | None) -> dict[str, list[Row]]:
         "Allocate + free, on the null driver": pool_rows(build),
         "Allocate + free as live blocks grow, on the null driver": growth_rows(build),
         "Footprint and events, on the null driver": usage_rows(build),
+        "Python objects, on the null driver": python_rows(build),
+        "The shim": shim_rows(build),
     }
     if gpu:
         where = "the simulated driver: these are not a GPU's figures" if gpu.simulated else gpu.name

@@ -85,10 +85,11 @@ template <class Side> void look_up(const Side &side, const Options &options) {
     });
 }
 
+// Without the pages of files, such as the library's code.
 double resident_bytes() {
-    size_t mapped, resident;
-    check(bool(std::ifstream("/proc/self/statm") >> mapped >> resident), "reading /proc/self/statm");
-    return resident * sysconf(_SC_PAGESIZE);
+    size_t mapped, resident, of_files;
+    check(bool(std::ifstream("/proc/self/statm") >> mapped >> resident >> of_files), "reading /proc/self/statm");
+    return (resident - of_files) * sysconf(_SC_PAGESIZE);
 }
 
 // Prints the memory for each handle, the caller's copy included, and the time. Then it ends with all of them live.

@@ -1,4 +1,4 @@
-// Does one kind of work with one side's library, and prints its figures as lines of JSON. bench/rows.py has the options.
+// Does one kind of work with one side's library, and prints its figures as JSON. bench/rows.py has the options.
 #include "worker.h"
 
 int main(int count, char **arguments) {

@@ -99,13 +99,12 @@ inline void pin(size_t index) {
     check(pthread_setaffinity_np(pthread_self(), sizeof one, &one) == 0, "giving each thread a processor");
 }
 
-// Returns the number of steps taken.
-template <class Work> size_t play_for(double duration, Work &work) {
-    constexpr size_t batch = 256;
+// Stops at whichever limit comes first, and returns the number of steps taken.
+template <class Work> size_t play_for(double duration, size_t most_steps, Work &work) {
+    constexpr size_t batch = 512;
+    const double end = nanoseconds(CLOCK_MONOTONIC) + duration;
     size_t steps = 0;
-    for (double end = nanoseconds(CLOCK_MONOTONIC) + duration; nanoseconds(CLOCK_MONOTONIC) < end; steps += batch) {
-        work(batch);
-    }
+    for (; steps < most_steps && nanoseconds(CLOCK_MONOTONIC) < end; steps += batch) work(batch);
     return steps;
 }
 
@@ -115,7 +114,8 @@ template <class Work> size_t play_for(double duration, Work &work) {
 // With one thread the time is the process's CPU time, which includes any helper thread and leaves out other programs.
 // With more it is the wall clock's, since waiting for a lock is part of the cost.
 template <class Prepare> [[noreturn]] void serve(size_t threads, Prepare prepare) {
-    constexpr double lead_in = 10e6, slice = 30e6;
+    constexpr double lead_in = 80e6, slice = 30e6;
+    constexpr size_t lead_in_steps = 300'000;
     const clockid_t clock = threads == 1 ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_MONOTONIC;
     std::barrier round(threads + 1), warm(threads);
     std::atomic<double> steps_per_nanosecond;
@@ -124,10 +124,11 @@ template <class Prepare> [[noreturn]] void serve(size_t threads, Prepare prepare
             if (threads > 1) pin(index);
             for (auto work = prepare(index);;) {
                 round.arrive_and_wait();
-                play_for(lead_in, work);
+                // The other side has just had the caches.
+                play_for(lead_in, lead_in_steps, work);
                 warm.arrive_and_wait();
                 double start = nanoseconds(clock);
-                size_t steps = play_for(slice, work);
+                size_t steps = play_for(slice, SIZE_MAX, work);
                 steps_per_nanosecond += steps / (nanoseconds(clock) - start);
                 round.arrive_and_wait();
             }
