@@ -195,7 +195,7 @@ CASE(fixed_size_blocks_come_in_chunks, on_both) {
     CHECK_EQ(source.bytes.load(), 4 * KIB);
     allocate(fixed, 1);
     CHECK_EQ(source.bytes.load(), 8 * KIB);
-    CHECK_REFUSED(CUKEEP_ERROR_INVALID_ARGUMENT, cukeep_malloc, fixed, KIB + 1, DEFAULT_STREAM);
+    check_full(fixed, KIB + 1);
     CHECK_EQ(exhaust(stack("limiting(2M) | fixed_size(4K)"), 1).size(), 512);
 }
 
