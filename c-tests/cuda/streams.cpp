@@ -106,6 +106,11 @@ CASE(a_release_for_the_per_thread_token_waits_for_the_thread_that_used_it, simul
     CHECK_EQ(cusim_call_count("cuMemFree"), 0);
     stall.resume.open();
     destroy(next, allocator, token, other);
+    CHECK_OK(cukeep_flush());
+    // The legacy stream outlives the case, and keeps the events that nothing has asked about since.
+    use_device(0);
+    CHECK_CU(cuCtxSynchronize());
+    CHECK_OK(cukeep_device_trim(0));
     check_clean();
 }
 
