@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable
 from typing import Any
-
-from cukeep import _core
 
 
 def _ctypes_address(value: Any) -> int | None:
@@ -35,27 +32,13 @@ def address(pointer: Any) -> int:
         raise TypeError(f"expected an address or a ctypes or cffi pointer, not {type(pointer).__name__}") from None
 
 
-def classify(destructor: Any) -> tuple[int, Callable[[int], object] | None]:
-    """A destructor's address if it needs no interpreter, or else a function to call with the GIL."""
-    if not callable(destructor):
-        return address(destructor), None
-    if (found := _ctypes_address(destructor)) is not None:
-        needs_gil = destructor._flags_ & sys.modules["ctypes"]._FUNCFLAG_PYTHONAPI
-    elif (found := _cffi_address(destructor)) is not None:
-        needs_gil = False
-    elif (lib := _compiled_cffi_library(destructor)) is not None:
-        return classify(sys.modules["_cffi_backend"].FFI().addressof(lib, destructor.__name__))
-    else:
-        return 0, destructor
-    if not found:
-        raise ValueError("the destructor is a null function pointer; pass None to borrow")
-    if needs_gil or _core._library_of(found) is None:
-        # A callback's code lasts as long as its object, which the closure keeps.
-        return 0, lambda pointer: _core._call_native(address(destructor), pointer)
-    return found, None
-
-
-def _compiled_cffi_library(function: Any) -> Any:
-    """In cffi's API mode a function looks like a built-in one, whose `__self__` is the library."""
-    cffi, lib = sys.modules.get("_cffi_backend"), getattr(function, "__self__", None)
-    return lib if cffi and type(lib) is cffi.Lib else None
+def function(value: Any) -> tuple[int, bool] | None:
+    """A C function's address and whether it is declared to need the GIL, or None for any other callable."""
+    if (found := _ctypes_address(value)) is not None:
+        return found, bool(value._flags_ & sys.modules["ctypes"]._FUNCFLAG_PYTHONAPI)
+    # In cffi's API mode a function looks like a built-in one, whose __self__ is the library.
+    cffi, library = sys.modules.get("_cffi_backend"), getattr(value, "__self__", None)
+    if cffi and type(library) is cffi.Lib:
+        value = cffi.FFI().addressof(library, value.__name__)
+    found = _cffi_address(value)
+    return None if found is None else (found, False)

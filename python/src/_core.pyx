@@ -16,7 +16,7 @@ from cukeep cimport *
 import atexit
 import os
 
-from cukeep import _errors, _records
+from cukeep import _errors, _foreign, _records
 
 include "convert.pxi"
 include "object.pxi"

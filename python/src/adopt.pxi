@@ -1,5 +1,11 @@
 # adopt(), and destructors that enter Python.
 
+cdef extern from "<dlfcn.h>" nogil:
+    ctypedef struct Dl_info:
+        pass
+
+    int dladdr(const void *address, Dl_info *found)
+
 # The latest ctypes or cffi function that lay in a library. Finding its address costs several times the adoption.
 cdef object latest_function = None
 cdef uintptr_t latest_address = 0
@@ -37,14 +43,34 @@ cdef Handle take(uintptr_t native, destructor, uint64_t scope):
         return take_native(native, 0, scope)
     if destructor is latest_function:
         return take_native(native, latest_address, scope)
-    if type(destructor) is int:
-        return take_native(native, destructor, scope)
-    from cukeep._foreign import classify
-    address, function = classify(destructor)
-    if function is not None:
-        return take_python(native, function, scope)
-    latest_function, latest_address = destructor, address
+    if not callable(destructor):
+        return take_native(native, address_of(destructor), scope)
+    found = _foreign.function(destructor)
+    if found is None:
+        return take_python(native, destructor, scope)
+    cdef uintptr_t address = found[0]
+    cdef Dl_info library
+    if address == 0:
+        raise InvalidArgumentError("the destructor is a null function pointer; pass None to borrow")
+    if found[1] or not dladdr(<void *>address, &library):
+        return take_python(native, Callback(destructor, address), scope)
+    # In this order: letting go of the old function can run code that adopts.
+    latest_address, latest_function = address, destructor
     return take_native(native, address, scope)
+
+
+cdef class Callback:
+    """A C function that enters Python, with the ctypes or cffi object that its code lasts no longer than."""
+
+    cdef object owner
+    cdef cukeep_destructor function
+
+    def __init__(self, owner, uintptr_t address):
+        self.owner = owner
+        self.function = <cukeep_destructor>address
+
+    def __call__(self, uintptr_t native):
+        self.function(<void *>native)
 
 
 cdef inline Handle take_native(uintptr_t native, uintptr_t destructor, uint64_t scope):
@@ -122,20 +148,3 @@ cdef int32_t run_destructor(void *native, void *token) noexcept with gil:
         owner = <CallableOwner><PyObject *><uintptr_t>entry
         function, owner.function = owner.function, None
     return call(function, (<uintptr_t>native,))
-
-
-cdef extern from "<dlfcn.h>" nogil:
-    ctypedef struct Dl_info:
-        const char *dli_fname
-
-    int dladdr(const void *address, Dl_info *found)
-
-
-def _library_of(uintptr_t address):
-    """The file of the loaded library in which an address lies, or None."""
-    cdef Dl_info found
-    return os.fsdecode(found.dli_fname) if dladdr(<void *>address, &found) else None
-
-
-def _call_native(uintptr_t destructor, uintptr_t native):
-    (<cukeep_destructor>destructor)(<void *>native)

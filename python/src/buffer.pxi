@@ -8,12 +8,6 @@ cdef enum:
     LEGACY_STREAM = 1
     PER_THREAD_STREAM = 2
 
-cdef enum:
-    CUKEEP_MEMORY_HOST
-    CUKEEP_MEMORY_DEVICE
-    CUKEEP_MEMORY_PINNED
-    CUKEEP_MEMORY_MANAGED
-
 
 cdef class Buffer(Object):
     """Memory for use in the order of a stream. It keeps its allocator and its stream alive.
@@ -23,8 +17,6 @@ cdef class Buffer(Object):
 
     # A clone for the consumers of __cuda_array_interface__, who keep this object and never say when they are done.
     cdef uint64_t exported
-    # A clone of the stream's id, or null for the default stream.
-    cdef uint64_t stream_id
 
     def __init__(self, size, *, Allocator allocator=None, stream=None):
         global raised
@@ -48,22 +40,8 @@ cdef class Buffer(Object):
             Py_DECREF(error)
             raise error
         self.own(status, out.id)
-        if on.id != 0:
-            check(cukeep_clone(on.id, &self.stream_id))
-
-    def close(self):
-        cukeep_destroy_later(self.stream_id)
-        self.stream_id = 0
-        Object.close(self)
-
-    def clone(self):
-        cdef Buffer made = Object.clone(self)
-        if self.stream_id != 0:
-            check(cukeep_clone(self.stream_id, &made.stream_id))
-        return made
 
     def __dealloc__(self):
-        cukeep_destroy_later(self.stream_id)
         if self.exported != 0:
             cukeep_destroy_later(self.exported)
 
@@ -71,7 +49,9 @@ cdef class Buffer(Object):
         return [f"data={self.data:#x}", f"size={self.size}"]
 
     cdef uint32_t memory(self) except? 0:
-        return CUKEEP_MEMORY_HOST if device_of(self.open_id()) == CUKEEP_HOST else CUKEEP_MEMORY_DEVICE
+        cdef uint32_t memory = 0
+        check(cukeep_buffer_memory(cukeep_buffer(self.open_id()), &memory))
+        return memory
 
     @property
     def data(self):
@@ -90,7 +70,11 @@ cdef class Buffer(Object):
     @property
     def stream(self):
         """A new owner of the stream on which the buffer was allocated."""
-        return Stream.from_id(self.stream_id) if self.stream_id != 0 else stream_for(None, self.open_id())
+        cdef Stream made = Stream.__new__(Stream)
+        cdef cukeep_stream out = cukeep_stream(0)
+        cdef cukeep_status status = cukeep_buffer_stream(cukeep_buffer(self.open_id()), &out)
+        made.own(status, out.id)
+        return made if out.id != 0 else stream_for(None, self.open_id())
 
     def use_on(self, stream):
         """Declares that a further stream uses the buffer, so that the free waits for it too."""

@@ -66,7 +66,4 @@ cdef inline size_t integer_of(number) except? 0:
 
 cdef uintptr_t address_of(pointer) except? 0:
     """An integer, or a pointer or function of ctypes or cffi."""
-    if type(pointer) is int:
-        return pointer
-    from cukeep._foreign import address
-    return address(pointer)
+    return pointer if type(pointer) is int else _foreign.address(pointer)

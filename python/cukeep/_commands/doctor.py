@@ -5,7 +5,6 @@ not a failure.
 """
 
 import argparse
-import ctypes
 import importlib.util
 import platform
 import subprocess
@@ -13,8 +12,7 @@ import sys
 from pathlib import Path
 
 import cukeep
-from cukeep import _core, _paths, _vendors
-from cukeep import ctypes as raw
+from cukeep import _paths, _vendors
 from cukeep._commands import coverage
 
 NOT_CHECKED = 2
@@ -33,7 +31,7 @@ def row(subject: str, finding: object) -> None:
 
 def describe_installation() -> None:
     row("Python", f"{platform.python_version()}, {sys.executable}")
-    loaded = Path(_core._library_of(ctypes.cast(raw.cukeep_version, ctypes.c_void_p).value or 0) or "").resolve()
+    loaded = Path(mapped_file("cukeep"))
     note = "" if loaded == _paths.LIBRARY else f", which was loaded ahead of {_paths.LIBRARY}"
     row("cukeep", f"{cukeep.__version__}, {loaded}{note}")
     has_pathfinder = importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.pathfinder")

@@ -1,0 +1,210 @@
+"""adopt(), and the Python objects that native code keeps."""
+
+import ctypes
+import gc
+import os
+import weakref
+
+from support import (
+    SIM_HANDLE,
+    Destructor,
+    cuda,
+    native,
+    noted,
+    output,
+    raises,
+    stall,
+    this_python,
+    unraisable,
+    use_context,
+)
+
+import cukeep
+from cukeep import HOST
+
+
+class Recorder(list):
+    def __call__(self, *arguments):
+        self.append(arguments)
+
+
+def test_kinds_of_pointer_and_destructor():
+    address = ctypes.cast(native.note, ctypes.c_void_p)
+    seen = []
+    cukeep.adopt(1, native.note).close()
+    cukeep.adopt(ctypes.c_void_p(2), address.value).close()
+    cukeep.adopt(ctypes.cast(3, ctypes.POINTER(ctypes.c_int)), address).close()
+    cukeep.adopt(4, None).close()
+    cukeep.adopt(5, ctypes.PyDLL("libsupport.so").note).close()
+    handles = [cukeep.adopt(6, seen.append), cukeep.adopt(7, Destructor(seen.append))]
+    gc.collect()
+    for handle in handles:
+        handle.close()
+    assert (noted(), seen) == ([1, 2, 3, 5], [6, 7])
+
+
+@this_python()
+def test_cffi_functions_and_callbacks():
+    import cffi
+
+    ffi, seen = cffi.FFI(), []
+    ffi.cdef("void note(void *);")
+    library = ffi.dlopen("libsupport.so")
+    handles = [
+        cukeep.adopt(ffi.cast("void *", 1), library.note),
+        cukeep.adopt(2, ffi.callback("void(void *)", lambda pointer: seen.append(int(ffi.cast("size_t", pointer))))),
+    ]
+    gc.collect()
+    handles.pop().close()
+    cukeep.interpreter_runtime().shutdown()
+    handles.pop().close()
+    assert (noted(), seen) == ([1], [2])
+
+
+@this_python()
+def test_a_function_of_a_compiled_cffi_module_needs_no_interpreter():
+    import cffi
+
+    builder = cffi.FFI()
+    builder.cdef("void set(void *);")
+    builder.set_source("compiled", "void set(void *flag) { *(int *)flag = 1; }")
+    os.environ["CFLAGS"] = "-O0"
+    builder.compile()
+    import compiled
+
+    flag = compiled.ffi.new("int *")
+    handle = cukeep.adopt(flag, compiled.lib.set)
+    cukeep.interpreter_runtime().shutdown()
+    handle.close()
+    assert flag[0] == 1
+
+
+def test_a_failure_leaves_the_pointer_with_the_caller():
+    closed, destructor = cukeep.Stream(HOST), Recorder()
+    closed.close()
+    down = cukeep.Runtime("plugin")
+    down.shutdown()
+    for kind, options in (
+        (cukeep.StaleError, {"parents": [closed]}),
+        (TypeError, {"parents": [3]}),
+        (cukeep.RuntimeDownError, {"parents": [down]}),
+        (cukeep.RuntimeDownError, {"runtime": down}),
+    ):
+        with raises(kind):
+            cukeep.adopt(1, destructor, **options)
+    for kind, pointer, function in ((TypeError, "1", None), (TypeError, 1, "free"), (ValueError, 1, Destructor())):
+        with raises(kind):
+            cukeep.adopt(pointer, function)
+    callback = Destructor(destructor)
+    with raises(cukeep.InvalidArgumentError, "lies in no shared library"):
+        cukeep.adopt(1, ctypes.cast(callback, ctypes.c_void_p).value)
+    cukeep.flush()
+    assert destructor == [] and cukeep.get_counters().live == 0
+
+
+def test_a_backend_that_owns_a_custatevec_handle():
+    library = ctypes.CDLL("libcustatevec.so.1")
+
+    class Backend:
+        def __init__(self, destructor):
+            self.handle = cukeep.adopt(output(library.custatevecCreate), destructor, runtime=cukeep.device_runtime())
+
+    use_context()
+    backends = [
+        Backend(library.custatevecDestroy),
+        Backend(lambda pointer: library.custatevecDestroy(ctypes.c_void_p(pointer))),
+    ]
+    cuda.cuCtxSetCurrent(None)
+    assert cuda.cusim_live_count(SIM_HANDLE) == 2
+    backends.clear()
+    cukeep.flush()
+    assert cuda.cusim_live_count(SIM_HANDLE) == 0
+
+
+def test_a_destructor_that_is_a_method_of_the_handles_owner():
+    seen = []
+
+    class Owner:
+        def __init__(self):
+            self.name = "whole"
+            self.handle = cukeep.adopt(1, self.destroy)
+
+        def destroy(self, pointer):
+            seen.append((self.name, pointer))
+
+    child = cukeep.adopt(2, seen.append, parents=[Owner().handle])
+    gc.collect()
+    cukeep.flush()
+    assert seen == []
+    child.close()
+    gc.collect()
+    assert seen == [2, ("whole", 1)] and not any(isinstance(each, Owner) for each in gc.get_objects())
+
+
+def test_callables_are_kept_until_their_last_call_and_no_longer():
+    def adopt_and_clone(function):
+        return cukeep.adopt(1, function).clone().close
+
+    def shut_down(function):
+        runtime = cukeep.Runtime("plugin")
+        handles.append(cukeep.adopt(1, function, runtime=runtime))
+        return lambda: runtime.shutdown(release=True)
+
+    def enqueue(function):
+        stream = cukeep.Stream(HOST)
+        resume = stall(stream)
+        stream.enqueue(function)
+        return lambda: (resume(), stream.synchronize())
+
+    def fail(function):
+        limited = cukeep.LimitingAllocator(cukeep.Allocator(HOST), 256)
+        allocator = cukeep.FailureCallbackAllocator(limited, function)
+        buffer = cukeep.Buffer(8, allocator=allocator)
+        with raises(MemoryError):
+            cukeep.Buffer(8, allocator=allocator)
+        return buffer.close
+
+    handles = []
+    for start in (adopt_and_clone, shut_down, enqueue, fail):
+        calls = []
+
+        def function(*arguments, calls=calls):
+            calls.append(arguments)
+
+        finish, reference = start(function), weakref.ref(function)
+        del function
+        gc.collect()
+        cukeep.flush()
+        assert reference() is not None, start
+        finish()
+        cukeep.flush()
+        assert calls and reference() is None, start
+
+
+def test_an_exception_without_a_caller_is_reported_and_counted():
+    errors = unraisable()
+    parent = cukeep.adopt(1, native.note)
+    child = cukeep.adopt(2, lambda pointer: 1 / 0, parents=[parent])
+    assert cukeep.get_first_vendor_error() is None
+    parent.close()
+    child.close()
+    assert noted() == [1] and cukeep.get_counters().failed == 1 and cukeep.get_first_vendor_error().vendor_code == -1
+    stream = cukeep.Stream(HOST)
+    stream.enqueue(int, "x")
+    stream.enqueue(stream.synchronize)
+    stream.synchronize()
+    assert [type(error) for error in errors] == [ZeroDivisionError, ValueError, cukeep.BusyError]
+
+
+def test_the_interpreters_runtime_takes_only_what_enters_python():
+    destructor = Recorder()
+    handles = [
+        cukeep.adopt(1, destructor),
+        cukeep.adopt(2, destructor, runtime=cukeep.device_runtime(HOST)),
+        cukeep.adopt(3, Destructor(destructor)),
+        cukeep.adopt(4, native.note),
+    ]
+    cukeep.interpreter_runtime().shutdown()
+    for handle in handles:
+        handle.close()
+    assert (destructor, noted(), cukeep.get_counters().abandoned) == ([], [4], 3)

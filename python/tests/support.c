@@ -1,0 +1,18 @@
+/* What the cases need in native code. */
+
+#include <stdatomic.h>
+
+static atomic_int count;
+static void *pointers[64];
+
+/* A destructor that notes its pointer. */
+void note(void *pointer) { pointers[atomic_fetch_add(&count, 1) % 64] = pointer; }
+int noted_count(void) { return atomic_load(&count); }
+void *noted(int index) { return pointers[index]; }
+
+static void (*later_function)(void *);
+static void *later_argument;
+
+/* call_later takes no argument, so Py_AtExit can run it once the interpreter is gone. */
+void set_later(void (*function)(void *), void *argument) { later_function = function, later_argument = argument; }
+void call_later(void) { later_function(later_argument); }
