@@ -19,7 +19,8 @@ HELP = "only say whether the shim covers each file, folder or module: status 0 i
 ANY_VERSION = "ANY_VERSION"
 # Every copy of the CUDA runtime has both: a private name of the driver's, and the text of one of its own errors.
 RUNTIME_MARKS = ("cuGetExportTable", "driver shutting down")
-VENDOR_LIBRARY = re.compile(rf"lib({'|'.join(['cuda', 'cudart', *STEMS.values()])})(_\w+)?(-\w+)?\.so")
+VENDOR_STEMS = ("cuda", "cudart", "cufftw", "nvJitLink", "nvrtc", *STEMS.values())
+VENDOR_LIBRARY = re.compile(rf"lib({'|'.join(VENDOR_STEMS)})(_\w+)?(-\w+)?\.so")
 FETCHERS = ("cuGetProcAddress", "cudaGetDriverEntryPoint")
 STATUSES = {"covered": 0, "no CUDA calls found": 0, "partly covered": 1, "not covered": 1}
 UNREADABLE = 2
@@ -68,6 +69,7 @@ def findings(path: Path, elf: Elf, exports: set[Symbol]) -> Iterator[tuple[bool,
     missed = {symbol for symbol in calls if Symbol(symbol.name, symbol.version or ANY_VERSION) not in exports}
     if path.stat().st_mode & (stat.S_ISUID | stat.S_ISGID) and calls:
         yield False, "is setuid or setgid, so the loader will not preload the shim; link cukeep::shim instead"
+        return
     if covered := sorted(symbol.name for symbol in calls - missed):
         yield True, f"calls {', '.join(covered)}"
     for version in sorted({symbol.version or "" for symbol in missed}):
