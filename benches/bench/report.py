@@ -4,7 +4,8 @@ from .measure import Measured
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{1 if abs(value) >= 10 else 2}f}"
+    size = abs(value)
+    return format(value, ",.0f" if size >= 100 else ".1f" if size >= 10 else ".2f" if size >= 0.1 else ".2g")
 
 
 def cells(measured: Measured) -> tuple[str, str, str, str, str, str]:
