@@ -5,10 +5,10 @@
 #include <unwind.h>
 
 /* The frame above __cxa_finalize may have no unwind table, so that a walk never reaches exit or dlclose. */
-static const char *const names[] = {"exit", "dlclose", "__cxa_finalize", "__call_tls_dtors", "__nptl_deallocate_tsd"};
+static const char *const names[] = {"exit", "dlclose", "__cxa_finalize", "__call_tls_dtors"};
 #define COUNT (sizeof names / sizeof *names)
 
-/* 0 for one that this C library does not export. */
+/* 0 until they are found. */
 static _Atomic uintptr_t addresses[COUNT];
 
 static bool note_addresses(const struct shim_module *module, void *unused) {
