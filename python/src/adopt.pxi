@@ -12,21 +12,49 @@ cdef uintptr_t latest_address = 0
 
 
 def adopt(pointer, destructor, *, parents=(), Runtime runtime=None):
-    """Takes ownership of a pointer, unless it raises, and returns a Handle that keeps `parents` alive.
-
-    `destructor` is a ctypes or cffi function, an address, a Python callable, which is given the pointer as an integer,
-    or None to borrow. It may run on any thread.
-    """
     cdef uintptr_t native = address_of(pointer)
     cdef uint64_t scope = 0 if runtime is None else runtime.open_id()
-    if type(parents) is tuple and not parents:
-        return take(native, destructor, scope)
     # An edge that failed would leave a handle that cannot be given back, so the parents are checked and held first.
     cdef list held = [Object.from_id((<Object?>parent).id) for parent in parents]
     cdef Handle handle = take(native, destructor, scope)
     for parent in held:
         link(handle, (<Object>parent)._id)
     return handle
+
+
+# For the stable ABI of 3.9, Cython packs a call's arguments into a tuple and unpacks them, which takes longer than the
+# adoption. METH_FASTCALL joined that ABI in 3.10, and has not changed since 3.7. So this stands in front.
+cdef extern from "Python.h":
+    """#define CUKEEP_FASTCALL_WITH_KEYWORDS 0x82"""
+    int CUKEEP_FASTCALL_WITH_KEYWORDS
+    ctypedef void *PyCFunction
+    ctypedef struct PyMethodDef:
+        const char *ml_name
+        PyCFunction ml_meth
+        int ml_flags
+        const char *ml_doc
+
+    object PyCFunction_NewEx(PyMethodDef *definition, PyObject *self, object module)
+
+
+cdef object adopt_fast(PyObject *unused, PyObject **given, Py_ssize_t count, PyObject *names):
+    if count == 2 and names == NULL:
+        return take(address_of(<object>given[0]), <object>given[1], 0)
+    keywords = {name: <object>given[count + i] for i, name in enumerate(<tuple>names)} if names != NULL else {}
+    return adopt_general(*[<object>given[i] for i in range(count)], **keywords)
+
+
+cdef object adopt_general = adopt
+cdef PyMethodDef adopt_definition = PyMethodDef(
+    "adopt",
+    <PyCFunction><void *>adopt_fast,
+    CUKEEP_FASTCALL_WITH_KEYWORDS,
+    "adopt(pointer, destructor, *, parents=(), runtime=None)\n--\n\n"
+    "Takes ownership of a pointer, unless it raises, and returns a Handle that keeps `parents` alive.\n\n"
+    "`destructor` is a ctypes or cffi function, an address, a Python callable, which is given the pointer as an\n"
+    "integer, or None to borrow. It may run on any thread.",
+)
+globals()["adopt"] = PyCFunction_NewEx(&adopt_definition, NULL, __name__)
 
 
 cdef int link(Handle handle, uint64_t parent) except -1:
@@ -59,6 +87,7 @@ cdef Handle take(uintptr_t native, destructor, uint64_t scope):
     return take_native(native, address, scope)
 
 
+@cython.internal
 cdef class Callback:
     """A C function that enters Python, with the ctypes or cffi object that its code lasts no longer than."""
 
@@ -82,6 +111,7 @@ cdef inline Handle take_native(uintptr_t native, uintptr_t destructor, uint64_t 
     return handle
 
 
+@cython.internal
 cdef class CallableOwner(Handle):
     """A handle whose destructor enters Python.
 

@@ -101,6 +101,7 @@ cdef void drop_entry(void *token) noexcept with gil:
     kept.pop(<uintptr_t>token, None)
 
 
+@cython.internal
 cdef class Keeper(Object):
     """A handle that keeps a Python object alive, for as long as anything depends on the handle."""
 

@@ -134,6 +134,7 @@ cdef class Stream(Object):
         check(status)
 
 
+@cython.internal
 cdef class Range(Object):
     """Memory that a stream is about to use. A buffer is cloned, since another thread may close it meanwhile."""
 

@@ -75,8 +75,9 @@ def run(*command, **options):
     return result.stdout
 
 
-def pip(*arguments, python=sys.executable, **options):
-    return run(sys.executable, "-m", "pip", "--disable-pip-version-check", "--python", python, *arguments, **options)
+def pip(*arguments, python=None, **options):
+    target = ["--python", python] if python else []
+    return run(sys.executable, "-m", "pip", "--disable-pip-version-check", *target, *arguments, **options)
 
 
 def on_wheel(*command, **options):

@@ -28,7 +28,7 @@ def check_install(folder, *arguments, python=sys.executable):
     """Installs into a fresh virtual environment, and returns its Python."""
     run(python, "-m", "venv", "--without-pip", folder / "venv")
     fresh = folder / "venv/bin/python"
-    pip("install", *arguments, python=fresh, cwd=folder)
+    pip("install", *arguments, python=fresh, cwd=folder, CARGO_INCREMENTAL=0, CARGO_PROFILE_DEV_DEBUG=0)
     assert_clean(attempt(fresh, "-c", readme_example(), cwd=folder), QUICKSTART_OUTPUT)
     return fresh
 
@@ -72,8 +72,9 @@ def test_the_wheels_contents(wheel):
 
 def test_the_stubs_match_the_module(tmp_path):
     allowed = tmp_path / "allowed"
-    # The slot has this name from 3.12, and type checkers want it on any version.
-    allowed.write_text("cukeep._core.Buffer.__buffer__\ncukeep._core.Buffer.__release_buffer__\n")
+    # Cython's own names, constructors without a signature, and slots that have a name only from 3.12.
+    names = ("__test__", "(Object|Hold).__init__", "Buffer.__(release_)?buffer__")
+    allowed.write_text("".join(f"cukeep._core.{name}\n" for name in names))
     command = [sys.executable, "-m", "mypy.stubtest", "--allowlist", allowed, "--ignore-unused-allowlist"]
     run(*command, "cukeep._core", cwd=tmp_path, PYTHONPATH=SITE)
 
