@@ -92,9 +92,10 @@ cdef class Buffer(Object):
             raise BufferError("the host cannot address device memory; copy it to a pinned buffer")
         view.buf = <void *><uintptr_t>self.data
         view.len = self.size
+        # NumPy may keep a memoryview's `obj` and drop the view, so that is an owner too.
+        view.obj = Buffer.from_id(self.open_id())
         check(cukeep_clone(self.open_id(), &clone))
         view.internal = <void *>clone
-        view.obj = self
         view.readonly = False
         view.itemsize = 1
         view.ndim = 1

@@ -9,7 +9,7 @@ cdef extern from "Python.h":
     void PyErr_WriteUnraisable(object source)
 
 cdef extern from "<pthread.h>":
-    int pthread_atfork(void (*prepare)() noexcept nogil, void (*parent)() noexcept nogil, void (*child)() noexcept nogil)
+    int pthread_atfork(void *prepare, void *parent, void (*child)() noexcept nogil)
 
 cdef dict kept = {}
 cdef uintptr_t last_token = 0

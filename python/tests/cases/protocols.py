@@ -89,7 +89,13 @@ def test_numpy_takes_both_forms_of_dlpack_and_the_buffer_protocol():
             return super().__dlpack__(stream=stream)
 
     stream, allocator = cukeep.Stream(HOST), cukeep.Allocator(HOST)
-    for kind, convert in ((Buffer, numpy.from_dlpack), (Legacy, numpy.from_dlpack), (Buffer, numpy.asarray)):
+    for kind, convert in (
+        (Buffer, numpy.from_dlpack),
+        (Legacy, numpy.from_dlpack),
+        (Buffer, numpy.asarray),
+        (Buffer, lambda buffer: numpy.frombuffer(buffer, "u1")),
+        (Buffer, lambda buffer: numpy.ndarray(100, "u1", buffer=memoryview(buffer))),
+    ):
         with kind(100, allocator=allocator, stream=stream) as buffer:
             stream.fill(buffer, 7)
             stream.synchronize()
