@@ -8,7 +8,7 @@ pub use std::thread::sleep;
 pub use std::time::Instant;
 
 #[cfg(feature = "checks")]
-thread_local! {
+std::thread_local! {
     /// Counts down with each lock that this thread takes. The one that brings it to 0 panics, holding the lock.
     pub static PANIC_AT_LOCK: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
 }

@@ -1,0 +1,121 @@
+//! What the registry needs of `src/os`, on loom. There is no exit, no fork and no dynamic loader.
+
+#[path = "../../../../src/os/hash.rs"]
+pub mod hash;
+pub mod sync;
+pub mod thread;
+
+pub mod exit {
+    pub fn rearm_within_budget() {}
+
+    pub fn is_terminating() -> bool {
+        false
+    }
+}
+
+pub mod loader {
+    pub struct Library;
+
+    impl Library {
+        pub fn keep(self) {}
+    }
+
+    pub struct Module {
+        pub base: usize,
+        pub pin: Option<Library>,
+    }
+
+    pub fn module_of(base: usize) -> Option<Module> {
+        Some(Module { base, pin: None })
+    }
+}
+
+pub mod shield {
+    pub fn shielded<R>(call: impl FnOnce() -> R, _stranded: extern "C" fn()) -> R {
+        call()
+    }
+}
+
+pub mod fork {
+    use std::any::Any;
+    use std::cell::RefCell;
+
+    std::thread_local! {
+        static VALUES: RefCell<Vec<Box<dyn Any>>> = RefCell::default();
+    }
+
+    pub fn depth() -> u32 {
+        0
+    }
+
+    /// Each execution is a process. Its values are dropped at its end, which keeps a long run's memory small.
+    pub fn end_process() {
+        drop(VALUES.take());
+    }
+
+    pub struct PerProcess<T>(fn() -> T);
+
+    impl<T: 'static> PerProcess<T> {
+        pub const fn new(make: fn() -> T) -> Self {
+            Self(make)
+        }
+
+        pub fn existing(&self) -> Option<&'static T> {
+            // SAFETY: the value is boxed, and every thread of the execution has ended before it is dropped.
+            VALUES.with_borrow(|values| {
+                Some(unsafe { &*values.iter().find_map(|value| value.downcast_ref().map(std::ptr::from_ref))? })
+            })
+        }
+
+        pub fn get(&self) -> &'static T {
+            self.existing().unwrap_or_else(|| {
+                let value = Box::new(self.0());
+                VALUES.with_borrow_mut(|values| values.push(value));
+                self.get()
+            })
+        }
+    }
+}
+
+pub mod wait {
+    use std::time::Duration;
+
+    pub fn limit() -> Duration {
+        Duration::ZERO
+    }
+
+    /// Runs out after a few pauses, so loom sees waits that succeed and waits that time out.
+    #[derive(Default)]
+    pub struct Patience(u32);
+
+    impl Patience {
+        pub fn new() -> Self {
+            Self::default()
+        }
+
+        pub fn has_run_out(&self) -> bool {
+            self.0 >= 2
+        }
+
+        pub fn pause(&mut self) {
+            self.0 += 1;
+            loom::thread::yield_now();
+        }
+
+        pub fn until(&mut self, mut done: impl FnMut() -> bool) -> bool {
+            while !done() {
+                if self.has_run_out() {
+                    return false;
+                }
+                self.pause();
+            }
+            true
+        }
+
+        pub fn extend(&mut self, _: Duration) {}
+
+        pub fn excluding<T>(&mut self, work: impl FnOnce() -> T) -> T {
+            work()
+        }
+    }
+}

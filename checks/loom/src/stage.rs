@@ -1,0 +1,110 @@
+//! The calls that race, framed as `src/ffi/guard.rs` frames them, and a resource that notices misuse.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use loom::cell::UnsafeCell;
+
+use crate::error::{Result, Status};
+use crate::os::{self, thread};
+use crate::registry::runtime::{self, Runtime};
+use crate::registry::{self, Destructor, Id, Thread, release};
+
+/// Runs `race` in every interleaving with up to LOOM_MAX_PREEMPTIONS preemptions, which is 2 unless set.
+pub fn explore(race: fn()) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(2);
+    model.max_branches = 20_000;
+    model.check(move || {
+        os::sync::restock();
+        Thread::current();
+        race();
+        thread::join_helpers();
+        thread::clean_up();
+        os::fork::end_process();
+    });
+}
+
+/// Runs `first` on this thread and `second` on another.
+pub fn both<A, B: Send + 'static>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send + 'static) -> (A, B) {
+    let other = thread::start(second);
+    (first(), other.join().unwrap())
+}
+
+/// Plain memory that its destructor writes. loom fails an access that is not ordered with that.
+#[derive(Clone, Default)]
+pub struct Resource(Arc<UnsafeCell<u32>>);
+
+// SAFETY: loom checks each access.
+unsafe impl Send for Resource {}
+
+impl Resource {
+    pub fn releases(&self) -> u32 {
+        // SAFETY: as above.
+        self.0.with(|releases| unsafe { *releases })
+    }
+
+    pub fn touch(&self) {
+        assert_eq!(self.releases(), 0, "used after its release");
+    }
+
+    pub fn release(&self) {
+        // SAFETY: as above.
+        self.0.with_mut(|releases| unsafe { *releases += 1 });
+    }
+
+    pub fn address(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+
+    /// The resource must outlive its release.
+    pub fn adopt(&self, runtime: Id) -> Result<Id> {
+        unsafe extern "C-unwind" fn destroy(native: *mut c_void) {
+            // SAFETY: it is the address of a live resource, and loom checks the access.
+            unsafe { (*native.cast::<UnsafeCell<u32>>()).with_mut(|releases| *releases += 1) };
+        }
+        // SAFETY: as above.
+        let destructor = unsafe { Destructor::plain(Some(destroy)) };
+        call(|thread| runtime::adopt(thread, runtime, self.address(), destructor, None))
+    }
+}
+
+pub fn adopted() -> (Resource, Id) {
+    let resource = Resource::default();
+    let id = resource.adopt(Id::NULL).unwrap();
+    (resource, id)
+}
+
+pub fn new_runtime() -> Id {
+    call(|thread| Runtime::create(thread, String::new(), Arc::default(), None)).unwrap()
+}
+
+pub fn call<T>(work: impl FnOnce(&Thread) -> Result<T>) -> Result<T> {
+    let thread = Thread::current();
+    let result = work(thread);
+    release::settle(thread);
+    result
+}
+
+/// For accessors and `destroy_later`, which queue what they are the last to let go.
+pub fn queueing<T>(work: impl FnOnce(&Thread) -> Result<T>) -> Result<T> {
+    let thread = Thread::current();
+    release::deferring(thread, || work(thread), || ())
+}
+
+pub fn destroy(id: Id) -> Result<()> {
+    call(|thread| registry::destroy(thread, id))
+}
+
+pub fn destroy_later(id: Id) -> Result<()> {
+    queueing(|thread| registry::retire(thread, id))
+}
+
+pub fn clone(id: Id) -> Result<Id> {
+    queueing(|thread| registry::clone(thread, id))
+}
+
+/// The value, or `None` after the one failure that is allowed.
+pub fn unless<T>(allowed: Status, result: Result<T>) -> Option<T> {
+    result.inspect_err(|error| assert_eq!(error.status, allowed, "{}", error.message)).ok()
+}

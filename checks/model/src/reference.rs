@@ -1,0 +1,123 @@
+//! The reference model: objects, edges and fates, with no table, no queue and no thread.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Runtime,
+    Handle,
+    Stream,
+    Event,
+    Allocator,
+    Buffer,
+    Hold,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Live,
+    Released,
+    Abandoned,
+}
+
+#[derive(Debug)]
+pub struct Object {
+    pub kind: Kind,
+    pub fate: Fate,
+    /// Ids, and whatever else keeps it as an id does.
+    pub owners: usize,
+    pub fixed: Vec<usize>,
+    pub declared: Vec<usize>,
+    /// Taken by a shutdown.
+    pub is_down: bool,
+    /// It has a destructor that has not been seen to run.
+    pub awaits_destructor: bool,
+    pub fails: bool,
+    /// A buffer's address and size.
+    pub memory: (u64, u64),
+}
+
+impl Object {
+    fn parents(&self) -> impl Iterator<Item = usize> {
+        self.fixed.iter().chain(&self.declared).copied()
+    }
+}
+
+/// Objects are never removed, and a released one keeps its edges, so that the order can be checked afterwards.
+#[derive(Default)]
+pub struct Model {
+    pub objects: Vec<Object>,
+    /// The ids of holds that have not been destroyed.
+    pub holds: usize,
+}
+
+impl Model {
+    pub fn add(&mut self, kind: Kind, parents: &[Option<usize>]) -> usize {
+        self.objects.push(Object {
+            kind,
+            fate: Fate::Live,
+            owners: 0,
+            fixed: parents.iter().flatten().copied().collect(),
+            declared: Vec::new(),
+            is_down: false,
+            awaits_destructor: false,
+            fails: false,
+            memory: (0, 0),
+        });
+        self.objects.len() - 1
+    }
+
+    fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+        (0..self.objects.len()).filter(move |&child| self.objects[child].parents().any(|other| other == parent))
+    }
+
+    /// The object and all that depend on it, or did when they were released.
+    pub fn family(&self, root: usize) -> Vec<usize> {
+        let (mut family, mut next) = (vec![root], 0);
+        while let Some(&member) = family.get(next) {
+            next += 1;
+            for child in self.children(member) {
+                if !family.contains(&child) {
+                    family.push(child);
+                }
+            }
+        }
+        family
+    }
+
+    /// Releases whatever nothing keeps alive, unless there is a hold. Returns the kinds.
+    pub fn collect(&mut self) -> Vec<Kind> {
+        let mut kinds = Vec::new();
+        while let Some(unused) = (0..self.objects.len()).find(|&index| self.holds == 0 && self.is_unused(index)) {
+            self.objects[unused].fate = Fate::Released;
+            kinds.push(self.objects[unused].kind);
+        }
+        kinds
+    }
+
+    fn is_unused(&self, index: usize) -> bool {
+        let object = &self.objects[index];
+        object.fate == Fate::Live
+            && (object.owners == 0 || object.is_down)
+            && self.children(index).all(|child| self.objects[child].fate == Fate::Released)
+    }
+
+    /// Takes a runtime's family, or everything. What cannot be released at once never is.
+    pub fn shut_down(&mut self, root: Option<usize>, release: bool) -> Vec<usize> {
+        let taken = root.map_or_else(|| (0..self.objects.len()).collect(), |root| self.family(root));
+        taken.iter().for_each(|&index| self.objects[index].is_down = true);
+        if release {
+            self.collect();
+        }
+        for &index in &taken {
+            if self.objects[index].fate == Fate::Live {
+                self.objects[index].fate = Fate::Abandoned;
+            }
+        }
+        taken
+    }
+
+    /// As the library's counters count.
+    pub fn count(&self, test: impl Fn(&Object) -> bool) -> u64 {
+        let is_counted = |object: &&Object| !matches!(object.kind, Kind::Runtime | Kind::Hold);
+        self.objects.iter().filter(is_counted).filter(|object| test(object)).count() as u64
+    }
+}
