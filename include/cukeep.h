@@ -509,7 +509,8 @@ cukeep_status cukeep_allocator_create_callback(int32_t device,
                                                cukeep_allocator *out);
 
 /* A stream-ordered pool that reserves `initial` bytes now and grows up to `maximum` (0: no limit). Allocating and
- * freeing take constant time. A block is reused at once on the stream that freed it, and elsewhere behind an event. */
+ * freeing take amortized constant time. A block is reused at once on the stream that freed it, and elsewhere behind
+ * an event. */
 cukeep_status cukeep_allocator_create_pool(cukeep_allocator upstream,
                                            size_t initial,
                                            size_t maximum,

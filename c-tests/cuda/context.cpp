@@ -8,12 +8,14 @@ static std::vector<CUcontext> take_stack() {
     return stack;
 }
 
-// Runs the body with no context, with either device's, and with both stacked.
-static void check_stack_is_put_back(const Action &body) {
+// Runs the body with no context, with either device's, and with both stacked. A stack with `doubled` on top must
+// come back with a further copy of it.
+static void check_stack_is_put_back(const Action &body, CUcontext doubled = nullptr) {
     const CUcontext zero = primary_context(0), one = primary_context(1);
-    for (const std::vector<CUcontext> &stack : {std::vector<CUcontext>{}, {zero}, {one}, {one, zero}, {zero, one}}) {
+    for (std::vector<CUcontext> stack : {std::vector<CUcontext>{}, {zero}, {one}, {one, zero}, {zero, one}}) {
         for (auto context = stack.rbegin(); context != stack.rend(); ++context) CHECK_CU(cuCtxPushCurrent(*context));
         body();
+        if (!stack.empty() && stack.front() == doubled) stack.insert(stack.begin(), doubled);
         CHECK(take_stack() == stack);
     }
 }
@@ -68,7 +70,9 @@ CASE(they_are_put_back_after_a_destructor_that_changes_them, simulated_driver(),
         if (parameter("CHANGE") == "push") CHECK_CU(cuCtxPushCurrent(primary_context(0)));
         note('a');
     };
-    check_stack_is_put_back([&] { CHECK_OK(cukeep_destroy(adopt(destructor, runtime))); });
+    // Above the destructor's own context, a push that is left cannot be told from a set.
+    const CUcontext doubled = parameter("CHANGE") == "push" ? primary_context(1) : nullptr;
+    check_stack_is_put_back([&] { CHECK_OK(cukeep_destroy(adopt(destructor, runtime))); }, doubled);
     CHECK_EQ(notes(), "aaaaa");
     destroy(runtime);
     check_clean();

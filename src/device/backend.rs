@@ -13,6 +13,7 @@ pub struct StreamOptions {
 
 /// Where memory lies. On the host device all three are ordinary memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
 pub enum Memory {
     Plain,
     Pinned,

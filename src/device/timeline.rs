@@ -116,6 +116,11 @@ impl Timeline {
         self.stand_in.as_ref().unwrap_or(self)
     }
 
+    #[inline]
+    pub fn has_stand_in(&self) -> bool {
+        self.stand_in.is_some()
+    }
+
     pub(super) fn presence(&self) -> Weak<()> {
         self.marks.lock().presence.as_ref().map_or_else(Weak::new, Arc::downgrade)
     }

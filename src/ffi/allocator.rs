@@ -12,7 +12,7 @@ use crate::memory::kinds::pool::{self, Shape};
 use crate::memory::kinds::{binning, callback, driver_pool, source};
 use crate::memory::{default, description};
 use crate::registry::runtime::Scope;
-use crate::registry::{Held, Id, Kind, Thread};
+use crate::registry::{Held, Id, Thread};
 
 /// The callbacks order reuse by the stream that they are given, so `deallocate` need not wait for it.
 pub const CUKEEP_CALLBACK_STREAM_ORDERED: u32 = 1;
@@ -118,7 +118,8 @@ pub unsafe extern "C" fn cukeep_allocator_create_callback(
 }
 
 /// A stream-ordered pool that reserves `initial` bytes now and grows up to `maximum` (0: no limit). Allocating and
-/// freeing take constant time. A block is reused at once on the stream that freed it, and elsewhere behind an event.
+/// freeing take amortized constant time. A block is reused at once on the stream that freed it, and elsewhere behind
+/// an event.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_allocator_create_pool(
     upstream: cukeep_allocator,
@@ -208,7 +209,7 @@ pub unsafe extern "C" fn cukeep_allocator_create_from_description(
 /// cukeep_destroy for an allocator. It lives on until its last allocation is freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_allocator_destroy(allocator: cukeep_allocator) -> cukeep_status {
-    convert::destroy("cukeep_allocator_destroy", allocator.id, Kind::Allocator)
+    convert::destroy!("cukeep_allocator_destroy", allocator.id, Allocator)
 }
 
 /// Makes each pool in a stack give back idle chunks for as long as it keeps `keep` bytes. Blocks as cukeep_destroy

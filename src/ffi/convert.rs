@@ -3,10 +3,12 @@
 use std::ffi::{CStr, OsStr, c_char, c_void};
 
 use super::guard;
-use super::status::cukeep_status;
+use super::status::{CUKEEP_OK, cukeep_status};
 use crate::error::{Result, error, refuse};
+use crate::gate;
 use crate::os;
 use crate::registry::{self, Id, Kind, Thread};
+use crate::resource::stream::Stream;
 
 /// A place for a result, known not to be null.
 pub struct Out<T>(*mut T);
@@ -96,23 +98,40 @@ pub unsafe fn get<T>(function: &str, out: *mut T, work: impl FnOnce(&Thread) -> 
     })
 }
 
-/// The accessor for a native pointer.
+/// The accessor for a native pointer. A live id takes a path that cannot fail, and so needs no frame.
 ///
 /// # Safety
 /// As for `Out::new`.
 #[inline(always)]
-pub unsafe fn native(function: &str, out: *mut *mut c_void, id: impl FnOnce() -> Result<Id>) -> cukeep_status {
-    guard::read(function, || {
-        // SAFETY: promised by the caller.
-        let out = unsafe { Out::new(out) }?;
-        registry::native(id()?).map(|native| out.set(native as *mut c_void))
-    })
+pub unsafe fn native(function: &&str, id: u64, kind: &Kind, out: *mut *mut c_void) -> cukeep_status {
+    #[cold]
+    unsafe extern "C" fn carefully(id: u64, out: *mut *mut c_void, kind: &Kind, function: &&str) -> cukeep_status {
+        guard::read(function, || {
+            // SAFETY: promised by the caller.
+            let out = unsafe { Out::new(out) }?;
+            let id = if *kind == Kind::Stream { Stream::not_null(Id(id))? } else { Id(id) };
+            registry::native(id.expect(*kind)?).map(|native| out.set(native as *mut c_void))
+        })
+    }
+    // SAFETY: promised by the caller.
+    unsafe {
+        match registry::native_if_live(Id(id), *kind) {
+            Some(native) if !out.is_null() && !gate::is_exiting() => out.write_unaligned(native as *mut c_void),
+            _ => return carefully(id, out, kind, function),
+        }
+    }
+    CUKEEP_OK
 }
 
-#[inline(always)]
-pub fn destroy(function: &str, id: u64, kind: Kind) -> cukeep_status {
-    guard::end(function, |thread| registry::destroy(thread, Id(id).expect(kind)?))
+/// The destroy of one kind. A macro, so that each export gets a copy in which the kind is a constant.
+macro_rules! destroy {
+    ($function:literal, $id:expr, $kind:ident) => {
+        $crate::ffi::guard::end($function, |thread| {
+            $crate::registry::destroy(thread, $crate::registry::Id($id).expect($crate::registry::Kind::$kind)?)
+        })
+    };
 }
+pub(super) use destroy;
 
 #[inline]
 pub fn flags(flags: u32, known: u32) -> Result<u32> {

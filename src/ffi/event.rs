@@ -25,14 +25,14 @@ pub unsafe extern "C" fn cukeep_event_create(device: i32, flags: u32, out: *mut 
 /// cukeep_destroy for an event. Streams that wait for it still do.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_event_destroy(event: cukeep_event) -> cukeep_status {
-    convert::destroy("cukeep_event_destroy", event.id, Kind::Event)
+    convert::destroy!("cukeep_event_destroy", event.id, Event)
 }
 
 /// The CUevent, borrowed for as long as an id of the event lives. Never blocks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_event_native(event: cukeep_event, out: *mut *mut c_void) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
-    unsafe { convert::native("cukeep_event_native", out, || Id(event.id).expect(Kind::Event)) }
+    unsafe { convert::native(&"cukeep_event_native", event.id, &Kind::Event, out) }
 }
 
 /// Makes the event stand for the work given so far to a stream of its device. Never blocks.

@@ -101,14 +101,14 @@ pub unsafe extern "C" fn cukeep_handle_adopt_with(
 /// cukeep_destroy for a handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_handle_destroy(handle: cukeep_handle) -> cukeep_status {
-    convert::destroy("cukeep_handle_destroy", handle.id, Kind::Handle)
+    convert::destroy!("cukeep_handle_destroy", handle.id, Handle)
 }
 
 /// The native pointer, borrowed for as long as an id of the handle lives. For cufft it holds the int. Never blocks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_handle_native(handle: cukeep_handle, out: *mut *mut c_void) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
-    unsafe { convert::native("cukeep_handle_native", out, || Id(handle.id).expect(Kind::Handle)) }
+    unsafe { convert::native(&"cukeep_handle_native", handle.id, &Kind::Handle, out) }
 }
 
 /// Sets the stream of a created handle, which then depends on it instead of the one before. The caller keeps both ids.

@@ -39,14 +39,14 @@ pub unsafe extern "C" fn cukeep_buffer_create(
 /// cukeep_destroy for a buffer. The memory is not reused before the work given to its streams so far is done.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_buffer_destroy(buffer: cukeep_buffer) -> cukeep_status {
-    convert::destroy("cukeep_buffer_destroy", buffer.id, Kind::Buffer)
+    convert::destroy!("cukeep_buffer_destroy", buffer.id, Buffer)
 }
 
 /// The address, borrowed for as long as an id of the buffer lives. Never blocks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_buffer_data(buffer: cukeep_buffer, out: *mut *mut c_void) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
-    unsafe { convert::native("cukeep_buffer_data", out, || Id(buffer.id).expect(Kind::Buffer)) }
+    unsafe { convert::native(&"cukeep_buffer_data", buffer.id, &Kind::Buffer, out) }
 }
 
 /// The size that was asked for. Never blocks.

@@ -7,7 +7,7 @@ use super::types::cukeep_hold;
 use super::{convert, guard};
 use crate::error::{error, refuse};
 use crate::registry::graph::{self, Role};
-use crate::registry::{self, Id, Kind, hold, queue};
+use crate::registry::{self, Id, hold, queue};
 
 /// Destroys an id of any kind, and releases whatever it was the last to keep alive. OK the first time, then STALE;
 /// INVALID_ID for what was never issued. Blocks for as long as the destructors do. Releases are queued instead
@@ -86,5 +86,5 @@ pub unsafe extern "C" fn cukeep_hold_create(out: *mut cukeep_hold) -> cukeep_sta
 /// cukeep_destroy for a hold.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_hold_destroy(hold: cukeep_hold) -> cukeep_status {
-    convert::destroy("cukeep_hold_destroy", hold.id, Kind::Hold)
+    convert::destroy!("cukeep_hold_destroy", hold.id, Hold)
 }

@@ -102,7 +102,7 @@ pub unsafe extern "C" fn cukeep_stream_adopt(
 /// cukeep_destroy for a stream. It does not wait for pending work, which still runs.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_stream_destroy(stream: cukeep_stream) -> cukeep_status {
-    convert::destroy("cukeep_stream_destroy", stream.id, Kind::Stream)
+    convert::destroy!("cukeep_stream_destroy", stream.id, Stream)
 }
 
 /// The CUstream, borrowed for as long as an id of the stream lives. For the host, a token that can be borrowed.
@@ -110,7 +110,7 @@ pub extern "C" fn cukeep_stream_destroy(stream: cukeep_stream) -> cukeep_status 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_stream_native(stream: cukeep_stream, out: *mut *mut c_void) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
-    unsafe { convert::native("cukeep_stream_native", out, || Stream::not_null(Id(stream.id))?.expect(Kind::Stream)) }
+    unsafe { convert::native(&"cukeep_stream_native", stream.id, &Kind::Stream, out) }
 }
 
 /// Blocks until the stream has done its work. BUSY during a capture and in the stream's own callback.

@@ -45,37 +45,25 @@ pub struct Allocation {
     extra: OnceLock<Box<Extra>>,
 }
 
-/// An allocation that is not in the table.
-pub struct Loose {
-    pub allocator: Held<Allocator>,
-    pub stream: Option<Held<Stream>>,
-    /// `None` for size zero.
-    pub block: Option<Block>,
-}
-
-impl Loose {
+impl Allocation {
     /// No pass is needed: a shutdown waits for the allocator, which is pinned, and then finds the allocation.
-    #[inline(always)]
-    pub fn allocate(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<Self> {
+    pub fn create(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<Id> {
+        let vacancy = Vacancy::new(thread)?;
         let allocator = Allocator::find(thread, allocator)?;
         let stream = Stream::find_on(thread, stream, &allocator.device)?;
         let timeline = Stream::timeline_or_default(stream.as_ref(), &allocator.device);
         let block = if size == 0 { None } else { Some(allocator.serve(thread, size, timeline)?) };
-        Ok(Self { allocator, stream, block })
+        Ok(Self::list(vacancy, allocator, stream, block))
     }
 
-    pub fn list(self, vacancy: Vacancy<'_>) -> Id {
-        let Self { allocator, stream, block } = self;
-        let allocation =
-            Allocation { allocator, stream, block, epoch: AtomicU64::new(NOT_NOTED), extra: OnceLock::new() };
+    pub fn list(
+        vacancy: Vacancy<'_>,
+        allocator: Held<Allocator>,
+        stream: Option<Held<Stream>>,
+        block: Option<Block>,
+    ) -> Id {
+        let allocation = Self { allocator, stream, block, epoch: AtomicU64::new(NOT_NOTED), extra: OnceLock::new() };
         vacancy.fill(Kind::Buffer, allocation.address(), allocation)
-    }
-}
-
-impl Allocation {
-    pub fn create(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<Id> {
-        let vacancy = Vacancy::new(thread)?;
-        Ok(Loose::allocate(thread, allocator, size, stream)?.list(vacancy))
     }
 
     /// An allocation that cukeep holds for itself. It has no id and no stream: its holder says where it was used.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pressure;
 use crate::device::{Device, IMPOSSIBLE_SIZE, Memory, Timeline};
-use crate::error::{Error, Result, error, fixed, refuse};
+use crate::error::{Error, Result, Status, error, fixed, refuse};
 use crate::registry::graph::{self, Role};
 use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait};
 
@@ -187,19 +187,37 @@ impl Allocator {
     }
 
     /// For the top of a stack: refuses a capture, and makes room rather than fail.
-    #[inline(always)]
     pub fn serve(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
-        let ordering = stream.ordering();
-        let is_per_thread = !Arc::ptr_eq(stream, ordering);
-        let attempt = || {
-            if stream.raw.is_capturing()? || (is_per_thread && ordering.raw.is_capturing()?) {
-                return Err(CAPTURING);
+        self.finish_serving(thread, size, stream, self.attempt(thread, size, stream))
+    }
+
+    /// The first half of `serve`, whose success is final unless the stream `has_stand_in`.
+    #[inline(always)]
+    pub fn attempt(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
+        if stream.raw.is_capturing()? || (stream.has_stand_in() && stream.ordering().raw.is_capturing()?) {
+            return Err(CAPTURING);
+        }
+        self.allocate(thread, size, stream.ordering())
+    }
+
+    pub fn finish_serving(
+        &self,
+        thread: &Thread,
+        size: usize,
+        stream: &Arc<Timeline>,
+        attempted: Result<Block>,
+    ) -> Result<Block> {
+        let block = match attempted {
+            Err(error) if error.status == Status::OutOfMemory && size < IMPOSSIBLE_SIZE => {
+                pressure::relieve(thread, &self.device, &|| self.attempt(thread, size, stream))?
             }
-            self.allocate(thread, size, ordering)
+            attempted => attempted?,
         };
-        let block =
-            if size < IMPOSSIBLE_SIZE { pressure::relieving(thread, &self.device, attempt) } else { attempt() }?;
-        if is_per_thread && block.returns != Return::WhenIdle { self.hand_over(block, stream) } else { Ok(block) }
+        if stream.has_stand_in() && block.returns != Return::WhenIdle {
+            self.hand_over(block, stream)
+        } else {
+            Ok(block)
+        }
     }
 
     /// The block may be in use on another thread's per-thread stream, which only an event on the legacy stream follows.

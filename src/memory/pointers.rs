@@ -4,17 +4,37 @@
 //! they stay *loose*, in this map alone. One is *listed* in the table, under a hidden id, as soon as it needs what
 //! the table offers: the queue, a further stream, or being found by a shutdown.
 
-use super::allocation::{self, Allocation, Loose};
-use super::allocator::{At, Return};
+use std::collections::hash_map;
+
+use super::allocation::{self, Allocation};
+use super::allocator::{Allocator, At, Block, Return};
+use crate::device::Memory;
 use crate::error::{Error, Result, Status, error};
 use crate::os::fork::{self, PerProcess};
 use crate::os::hash::{IntMap, mix};
 use crate::os::sync::Lock;
 use crate::registry::counters::Count;
-use crate::registry::{self, Held, Id, Thread, Vacancy};
+use crate::registry::{self, Held, Id, Parked, Thread, Token, Vacancy};
 use crate::resource::stream::Stream;
 
 const SHARDS: usize = 16;
+
+/// Whole words only: copying a struct just after writing its bytes one by one stalls the processor.
+struct Loose {
+    allocator: Held<Allocator>,
+    stream: Option<Held<Stream>>,
+    size: usize,
+    /// The block's note, and above it the kind of memory.
+    label: u64,
+    /// The slot that it would be listed in, so that a free cannot fail.
+    slot: Parked,
+}
+
+#[inline(always)]
+fn block(address: usize, size: usize, label: u64) -> Block {
+    let memory = [Memory::Plain, Memory::Pinned, Memory::Managed, Memory::Plain][(label >> 32) as usize % 4];
+    Block { note: label as u32, ..Block::new(address, size, memory, Return::AtOnce) }
+}
 
 enum Entry {
     Loose(Loose),
@@ -23,17 +43,17 @@ enum Entry {
 
 impl Entry {
     /// Runs no foreign code.
-    fn list(&mut self, thread: &Thread) -> Result<Id> {
-        if let Self::Listed(id) = *self {
-            return Ok(id);
-        }
-        let vacancy = Vacancy::even_at_exit(thread)?;
-        let Self::Loose(loose) = std::mem::replace(self, Self::Listed(Id::NULL)) else { unreachable!("see above") };
-        let id = loose.list(vacancy);
-        // It was counted when it was allocated.
-        thread.count(Count::Created, -1);
+    fn list(&mut self, thread: &Thread, address: usize) -> Id {
+        let id = match std::mem::replace(self, Self::Listed(Id::NULL)) {
+            Self::Listed(id) => id,
+            Self::Loose(Loose { allocator, stream, size, label, slot }) => {
+                // It was counted when it was allocated.
+                thread.count(Count::Created, -1);
+                Allocation::list(slot.resume(thread), allocator, stream, Some(block(address, size, label)))
+            }
+        };
         *self = Self::Listed(id);
-        Ok(id)
+        id
     }
 
     fn is_taken(&self) -> bool {
@@ -68,8 +88,12 @@ fn shard(address: usize) -> &'static Lock<Map> {
 impl Map {
     #[inline(always)]
     fn insert(&mut self, address: usize, entry: Entry) {
-        if let Some(older) = self.latest.insert(address, entry) {
-            self.shadow(address, older);
+        match self.latest.entry(address) {
+            hash_map::Entry::Vacant(place) => _ = place.insert(entry),
+            hash_map::Entry::Occupied(mut place) => {
+                let older = place.insert(entry);
+                self.shadow(address, older);
+            }
         }
     }
 
@@ -78,16 +102,12 @@ impl Map {
         self.shadowed.entry(address).or_default().push(older);
     }
 
-    #[inline(always)]
     fn remove(&mut self, address: usize) -> Option<Entry> {
         let entry = self.latest.remove(&address);
-        if !self.shadowed.is_empty() {
-            self.uncover(address);
-        }
+        self.uncover(address);
         entry
     }
 
-    #[cold]
     fn uncover(&mut self, address: usize) {
         let Some(mut older) = self.shadowed.remove(&address) else { return };
         self.latest.extend(older.pop().map(|next| (address, next)));
@@ -109,14 +129,16 @@ impl Map {
     }
 }
 
-/// For a takedown. If the table is full an allocation stays loose, and keeps its parents as an abandoned one would.
+/// For a takedown: lists the loose allocations whose allocator or stream is down.
 pub fn list_taken(thread: &Thread) -> bool {
     let mut listed = 0;
     for Shard(map) in MAP.existing().into_iter().flatten() {
         let Map { latest, shadowed } = &mut *map.lock();
-        let entries = latest.values_mut().chain(shadowed.values_mut().flatten());
-        let taken = entries.filter(|entry| matches!(entry, Entry::Loose(_)) && entry.is_taken());
-        listed += taken.filter_map(|entry| entry.list(thread).ok()).count();
+        let older =
+            shadowed.iter_mut().flat_map(|(address, entries)| entries.iter_mut().map(move |entry| (address, entry)));
+        let taken =
+            latest.iter_mut().chain(older).filter(|(_, entry)| matches!(entry, Entry::Loose(_)) && entry.is_taken());
+        listed += taken.map(|(&address, entry)| entry.list(thread, address)).count();
     }
     listed > 0
 }
@@ -129,21 +151,32 @@ fn unknown(address: usize) -> Error {
 #[inline(always)]
 pub fn malloc(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<usize> {
     let vacancy = Vacancy::new(thread)?;
-    let loose = Loose::allocate(thread, allocator, size, stream)?;
-    let Some((address, returns)) = loose.block.as_ref().map(|block| (block.address, block.returns)) else {
+    let allocator = Allocator::find(thread, allocator)?;
+    let stream = Stream::find_on(thread, stream, &allocator.device)?;
+    if size == 0 {
         return Ok(0);
-    };
+    }
+    let timeline = Stream::timeline_or_default(stream.as_ref(), &allocator.device);
+    let attempted = allocator.attempt(thread, size, timeline);
+    if let Ok(Block { address, memory, note, returns: Return::AtOnce, inner: None, .. }) = attempted
+        && !timeline.has_stand_in()
+    {
+        let mut map = shard(address).lock();
+        if map.latest.try_reserve(1).is_ok() {
+            let label = (memory as u64) << 32 | u64::from(note);
+            map.insert(address, Entry::Loose(Loose { allocator, stream, size, label, slot: vacancy.park() }));
+            thread.count(Count::Created, 1);
+            return Ok(address);
+        }
+    }
+    let block = allocator.finish_serving(thread, size, timeline, attempted)?;
+    let address = block.address;
+    let token = Token::new(Allocation::list(vacancy, allocator, stream, Some(block)));
     let mut map = shard(address).lock();
-    if map.latest.try_reserve(1).is_err() {
-        registry::retire(thread, loose.list(vacancy))?;
-        return Err(error!(OutOfMemory, "there is no host memory left to grow the pointer map"));
-    }
-    if returns == Return::AtOnce {
-        thread.count(Count::Created, 1);
-        map.insert(address, Entry::Loose(loose));
-    } else {
-        map.insert(address, Entry::Listed(loose.list(vacancy)));
-    }
+    map.latest
+        .try_reserve(1)
+        .map_err(|_| error!(OutOfMemory, "there is no host memory left to grow the pointer map"))?;
+    map.insert(address, Entry::Listed(token.into_id()));
     Ok(address)
 }
 
@@ -154,56 +187,62 @@ pub fn free(thread: &Thread, address: usize, stream: Id, now: bool) -> Result<()
         return Ok(());
     }
     let mut map = shard(address).lock();
-    let entry = if thread.is_releasing() { map.remove_forwarded(address) } else { map.remove(address) };
-    drop(map);
-    let Some(mut entry) = entry else { return if fork::depth() > 0 { Ok(()) } else { Err(unknown(address)) } };
-    if let Entry::Loose(loose) = &mut entry
-        && now
-        && free_loose(thread, loose, stream)
-    {
-        return Ok(());
+    if !now || !map.shadowed.is_empty() {
+        let entry = if thread.is_releasing() { map.remove_forwarded(address) } else { map.remove(address) };
+        drop(map);
+        return free_listed(thread, address, entry, stream);
     }
-    free_listed(thread, address, entry, stream)
+    let entry = map.latest.remove(&address);
+    drop(map);
+    match entry {
+        Some(Entry::Loose(loose)) => free_loose(thread, address, loose, stream),
+        other => free_listed(thread, address, other, stream),
+    }
 }
 
 #[inline(always)]
-fn free_loose(thread: &Thread, loose: &mut Loose, stream: Id) -> bool {
-    let Loose { allocator, stream: own, block } = loose;
-    let other;
-    let stream = if stream.is_null() || own.as_ref().is_some_and(|own| own.reference().had_id(thread, stream)) {
-        own.as_ref()
-    } else {
-        let Ok(found) = Stream::find_on(thread, stream, &allocator.device) else { return false };
-        other = found;
-        other.as_ref()
+fn free_loose(thread: &Thread, address: usize, loose: Loose, stream: Id) -> Result<()> {
+    let Loose { allocator, stream: own, size, label, slot } = loose;
+    let is_own = stream.is_null() || own.as_ref().is_some_and(|own| own.reference().had_id(thread, stream));
+    let other = if is_own { None } else { Stream::find_on(thread, stream, &allocator.device).ok().flatten() };
+    let timeline = Stream::timeline_or_default(other.as_ref().or(own.as_ref()), &allocator.device).ordering();
+    let epoch = if is_own || other.is_some() { timeline.note().ok().flatten() } else { None };
+    let Some(epoch) = epoch else {
+        return free_listed(
+            thread,
+            address,
+            Some(Entry::Loose(Loose { allocator, stream: own, size, label, slot })),
+            stream,
+        );
     };
-    let stream = Stream::timeline_or_default(stream, &allocator.device).ordering();
-    let Ok(Some(epoch)) = stream.note() else { return false };
-    match block.take().map_or(Ok(()), |block| allocator.free(block, At { stream, epoch })) {
+    match allocator.free(block(address, size, label), At { stream: timeline, epoch }) {
         Ok(()) => thread.count(Count::Released, 1),
         Err(_) => thread.count_failure(true),
     }
-    true
+    drop(slot.resume(thread));
+    Ok(())
 }
 
-/// Fails, and keeps the entry, only if the table is full or `stream` never was one.
+/// Keeps the entry if `stream` never was one.
 #[inline(never)]
-fn free_listed(thread: &Thread, address: usize, mut entry: Entry, stream: Id) -> Result<()> {
-    let listed = entry.list(thread).and_then(|id| {
-        match Stream::find_optional(thread, stream) {
-            Err(error) if error.status == Status::InvalidId => return Err(error),
-            Ok(Some(stream)) => Allocation::find(thread, id).into_iter().for_each(|it| it.free_on(stream.clone())),
-            _ => {}
+fn free_listed(thread: &Thread, address: usize, entry: Option<Entry>, stream: Id) -> Result<()> {
+    let Some(mut entry) = entry else { return if fork::depth() > 0 { Ok(()) } else { Err(unknown(address)) } };
+    let id = entry.list(thread, address);
+    match Stream::find_optional(thread, stream) {
+        Err(error) if error.status == Status::InvalidId => {
+            shard(address).lock().insert(address, entry);
+            return Err(error);
         }
-        Ok(id)
-    });
-    registry::retire(thread, listed.inspect_err(|_| shard(address).lock().insert(address, entry))?)
+        Ok(Some(stream)) => _ = Allocation::find(thread, id).map(|allocation| allocation.free_on(stream)),
+        _ => {}
+    }
+    registry::retire(thread, id)
 }
 
 fn find(thread: &Thread, address: usize) -> Result<Held<Allocation>> {
-    let id = shard(address).lock().latest.get_mut(&address).map(|entry| entry.list(thread));
+    let id = shard(address).lock().latest.get_mut(&address).map(|entry| entry.list(thread, address));
     match id {
-        Some(id) => Allocation::find(thread, id?),
+        Some(id) => Allocation::find(thread, id),
         None if fork::depth() > 0 => Err(error!(Forked, "{address:#x} was not allocated in this forked process")),
         None => Err(unknown(address)),
     }

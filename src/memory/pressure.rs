@@ -62,11 +62,10 @@ fn sweep(thread: &Thread, device: &Device, mut visit: impl FnMut(&dyn Strategy))
 pub fn trim(thread: &Thread, device: &Device) -> Result<()> {
     let mut failure = None;
     sweep(thread, device, |strategy| failure = failure.take().or(strategy.trim(0).err()));
-    failure.map_or(Ok(()), Err)
+    failure.map_or_else(|| device.default_stream.catch_up(), Err)
 }
 
 /// Runs `attempt`, and again after each way of making room for as long as it runs out of memory.
-#[inline(always)]
 pub fn relieving<T>(thread: &Thread, device: &Device, attempt: impl Fn() -> Result<T>) -> Result<T> {
     match attempt() {
         Err(error) if error.status == Status::OutOfMemory => relieve(thread, device, &attempt),
@@ -74,8 +73,9 @@ pub fn relieving<T>(thread: &Thread, device: &Device, attempt: impl Fn() -> Resu
     }
 }
 
+/// `relieving` after a first failure.
 #[cold]
-fn relieve<T>(thread: &Thread, device: &Device, attempt: &dyn Fn() -> Result<T>) -> Result<T> {
+pub fn relieve<T>(thread: &Thread, device: &Device, attempt: &dyn Fn() -> Result<T>) -> Result<T> {
     // One bounded wait for all steps, so that a stalled stream is waited for once.
     let mut patience = Patience::new();
     let retry = |patience: &mut Patience| {

@@ -76,6 +76,11 @@ impl Id {
     }
 
     #[inline]
+    pub(super) fn has_prefix(self, tag: u64, kind: Kind) -> bool {
+        self.0 >> (GENERATION_BITS + INDEX_BITS) == (tag << 3) + kind as u64
+    }
+
+    #[inline]
     pub(super) fn tag(self) -> u64 {
         self.0 >> (STAMP_BITS + INDEX_BITS)
     }

@@ -68,19 +68,24 @@ impl Id {
     }
 }
 
-/// The object's native pointer. Writes nothing to shared memory.
+/// Writes nothing to shared memory. The error is the state that refused.
 #[inline(always)]
+fn read_native(slot: &Slot, id: Id) -> std::result::Result<usize, State> {
+    let check = |state: State| if state.admits(id.stamp()) { Ok(()) } else { Err(state) };
+    check(slot.state.load())?;
+    let native = slot.native();
+    check(slot.state.load()).map(|()| native)
+}
+
 pub fn native(id: Id) -> Result<usize> {
-    let slot = slot_of(super::get(), id)?;
-    let mut state = slot.state.load();
-    if state.admits(id.stamp()) {
-        let native = slot.native();
-        state = slot.state.load();
-        if state.admits(id.stamp()) {
-            return Ok(native);
-        }
-    }
-    Err(refusal(id, state))
+    read_native(slot_of(super::get(), id)?, id).map_err(|state| refusal(id, state))
+}
+
+/// `native` without the reason for a refusal. Cannot panic.
+#[inline(always)]
+pub fn native_if_live(id: Id, kind: Kind) -> Option<usize> {
+    let registry = super::REGISTRY.existing().filter(|registry| id.has_prefix(registry.tag, kind))?;
+    read_native(registry.table.get(id.index())?, id).ok()
 }
 
 /// A reference to the object that `id` names.

@@ -22,10 +22,10 @@ pub mod takedown;
 mod thread;
 
 pub use id::{Id, Kind};
-pub use lookup::{clone, destroy, find, find_even_if_down, native, pin, retire};
+pub use lookup::{clone, destroy, find, find_even_if_down, native, native_if_live, pin, retire};
 pub use object::{Destructor, Object, Wait};
 pub use reference::{Held, Ref, Token, Weak};
-pub use table::Vacancy;
+pub use table::{Parked, Vacancy};
 pub use thread::{Pass, StreamCallback, Thread, Watch};
 
 use crate::gate::ProcessGate;

@@ -2,10 +2,14 @@
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
 use super::counters::note_vendor_error;
 use super::reference::Ref;
 use super::runtime::{self, Runtime};
+use super::slot::Slot;
+use super::state::ADOPTED;
 use super::thread::Thread;
 use crate::error::{Error, Result, error};
 
@@ -89,49 +93,135 @@ impl Destructor {
         }
         // SAFETY: promised at adoption.
         let destroy = move || unsafe { (self.function)(native as *mut c_void, self.context as *mut c_void) };
-        match if runtime.is_none() { thread.call_foreign(destroy) } else { runtime::call(thread, runtime, destroy)? } {
+        match if runtime.is_none() { Thread::shielded(destroy) } else { runtime::call(thread, runtime, destroy)? } {
             0 => Ok(()),
             code => Err(failure(native, code)),
         }
     }
 }
 
-pub enum Body {
-    /// Lives in the slot itself, so that adopting allocates nothing. The reference is to its runtime.
-    Adopted(Destructor, Option<Ref>),
-    Object(Box<dyn Object>),
+/// The slot's `ADOPTED` flag says which. A tag of its own would cost every handle eight bytes.
+pub union Body {
+    /// Lives in the slot itself, so that adopting allocates nothing.
+    adopted: Destructor,
+    object: ManuallyDrop<Box<dyn Object>>,
 }
 
 impl Body {
+    #[inline(always)]
+    pub fn adopted(destructor: Destructor) -> Self {
+        Self { adopted: destructor }
+    }
+
+    #[inline(always)]
+    pub fn object(object: impl Object) -> Self {
+        Self { object: ManuallyDrop::new(Box::new(object)) }
+    }
+
+    /// # Safety
+    /// The caller has claimed the slot's object, which is an adopted pointer.
+    #[inline(always)]
+    pub unsafe fn assume_adopted(slot: &Slot) -> Destructor {
+        // SAFETY: promised by the caller.
+        unsafe { (*slot.body.get().cast::<Self>()).adopted }
+    }
+
+    /// # Safety
+    /// For `'a`, the caller holds a reference to the slot's object, which is a boxed `T`.
+    #[inline(always)]
+    pub unsafe fn assume<'a, T>(slot: &Slot) -> &'a T {
+        // SAFETY: promised by the caller.
+        unsafe { &*(&raw const **(*slot.body.get().cast::<Self>()).object).cast::<T>() }
+    }
+}
+
+/// The occupant of a slot, for as long as `'a` keeps it from being dropped.
+#[derive(Clone, Copy)]
+pub struct Occupant<'a> {
+    slot: &'a Slot,
+    is_adopted: bool,
+}
+
+impl<'a> Occupant<'a> {
+    /// # Safety
+    /// For `'a`, the caller holds a reference to the slot's object or has claimed it.
+    #[inline(always)]
+    pub unsafe fn of(slot: &'a Slot) -> Self {
+        Self { slot, is_adopted: slot.state.load().has(ADOPTED) }
+    }
+
+    #[inline(always)]
+    fn body(self) -> *mut Body {
+        self.slot.body.get().cast()
+    }
+
+    #[inline(always)]
+    pub fn destructor(self) -> Option<Destructor> {
+        // SAFETY: the body is initialized, with this field.
+        self.is_adopted.then(|| unsafe { (*self.body()).adopted })
+    }
+
+    #[inline(always)]
+    pub fn object(self) -> Option<&'a dyn Object> {
+        // SAFETY: as above.
+        (!self.is_adopted).then(|| unsafe { &**(*self.body()).object })
+    }
+
+    /// The slot of an adopted pointer's runtime, unless that is the process.
+    fn runtime_slot(self) -> Option<&'static Slot> {
+        let [index, _] = self.slot.links();
+        (self.is_adopted && index != 0).then(|| super::get().table.at(index))
+    }
+
+    fn runtime_object(self) -> Option<&'a dyn Object> {
+        // SAFETY: the adopted pointer holds a reference to its runtime.
+        unsafe { Self::of(self.runtime_slot()?) }.object()
+    }
+
+    fn runtime(self) -> Option<&'a Runtime> {
+        (self.runtime_object()? as &dyn Any).downcast_ref::<Arc<Runtime>>().map(|runtime| &**runtime)
+    }
+
+    pub fn device(self) -> Option<i32> {
+        self.object().or_else(|| self.runtime_object())?.device()
+    }
+
     #[inline]
-    pub fn object(&self) -> Option<&dyn Object> {
-        match self {
-            Self::Adopted(..) => None,
-            Self::Object(object) => Some(&**object),
+    pub fn obstacle(self) -> Result<Option<Wait>> {
+        self.object().map_or_else(|| self.runtime().map_or(Ok(None), Runtime::obstacle), Object::obstacle)
+    }
+
+    /// # Safety
+    /// The caller has claimed the object, and uses the result as its only borrow.
+    #[inline]
+    pub unsafe fn object_mut(self) -> Option<&'a mut dyn Object> {
+        // SAFETY: promised by the caller.
+        (!self.is_adopted).then(|| unsafe { &mut **(*self.body()).object })
+    }
+
+    /// # Safety
+    /// The caller has claimed the object, and does this at most once.
+    #[inline]
+    pub unsafe fn release(self, thread: &Thread) -> Result<()> {
+        match self.destructor() {
+            Some(destructor) => destructor.run(thread, self.runtime(), self.slot.native()),
+            // SAFETY: promised by the caller.
+            None => unsafe { self.object_mut() }.map_or(Ok(()), Object::release),
         }
     }
 
-    pub fn device(&self) -> Option<i32> {
-        match self {
-            Self::Adopted(_, runtime) => runtime.as_ref()?.body().device(),
-            Self::Object(object) => object.device(),
-        }
-    }
-
+    /// Lets go of the parents that the object was born with.
+    ///
+    /// # Safety
+    /// The caller has claimed the object, and empties the slot next.
     #[inline]
-    pub fn obstacle(&self) -> Result<Option<Wait>> {
-        match self {
-            Self::Adopted(_, runtime) => runtime.as_ref().and_then(Runtime::of).map_or(Ok(None), Runtime::obstacle),
-            Self::Object(object) => object.obstacle(),
-        }
-    }
-
-    #[inline]
-    pub fn release(&mut self, thread: &Thread, native: usize) -> Result<()> {
-        match self {
-            Self::Object(object) => object.release(),
-            Self::Adopted(destructor, runtime) => {
-                destructor.run(thread, runtime.as_ref().and_then(Runtime::of), native)
+    pub unsafe fn drop_in_place(self) {
+        // SAFETY: promised by the caller; the reference to the runtime was counted at adoption.
+        unsafe {
+            if self.is_adopted {
+                drop(self.runtime_slot().map(|runtime| Ref::from_counted(runtime)));
+            } else {
+                ManuallyDrop::drop(&mut (*self.body()).object);
             }
         }
     }

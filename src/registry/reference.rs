@@ -1,12 +1,13 @@
 //! Ways to hold on to an object from inside the library.
 
 use std::any::Any;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::ptr::{self, NonNull};
+use std::ptr;
 
 use super::id::{Id, Stamp};
-use super::object::{Body, Object};
+use super::object::{Body, Object, Occupant};
 use super::slot::Slot;
 use super::state::DOWN;
 use super::thread::Thread;
@@ -40,19 +41,20 @@ impl Ref {
     }
 
     #[inline]
-    pub(super) fn body(&self) -> &Body {
-        // SAFETY: the body is initialized and nobody changes it while a reference exists.
-        unsafe { (*self.0.body.get()).assume_init_ref() }
+    pub(super) fn body(&self) -> Occupant<'_> {
+        // SAFETY: this is a reference to it.
+        unsafe { Occupant::of(self.0) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get<T: Object>(&self) -> Option<&T> {
         (self.body().object()? as &dyn Any).downcast_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn downcast<T: Object>(self) -> Option<Held<T>> {
-        Some(Held { object: NonNull::from(self.get::<T>()?), owner: self })
+        self.get::<T>()?;
+        Some(Held { owner: self, object: PhantomData })
     }
 
     pub fn device(&self) -> Option<i32> {
@@ -106,13 +108,8 @@ impl Drop for Ref {
 /// A [`Ref`] whose type is known.
 pub struct Held<T> {
     owner: Ref,
-    object: NonNull<T>,
+    object: PhantomData<Box<T>>,
 }
-
-// SAFETY: it is a shared reference to a `Send + Sync` object, kept alive by `owner`.
-unsafe impl<T: Object> Send for Held<T> {}
-// SAFETY: as above.
-unsafe impl<T: Object> Sync for Held<T> {}
 
 impl<T> Held<T> {
     #[inline]
@@ -128,7 +125,7 @@ impl<T> Held<T> {
 
 impl<T> Clone for Held<T> {
     fn clone(&self) -> Self {
-        Self { owner: self.owner.clone(), object: self.object }
+        Self { owner: self.owner.clone(), object: PhantomData }
     }
 }
 
@@ -137,8 +134,8 @@ impl<T> Deref for Held<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: the object is boxed, and lives as long as `owner`.
-        unsafe { self.object.as_ref() }
+        // SAFETY: `downcast` found a boxed `T` in the slot, which lives as long as `owner`.
+        unsafe { Body::assume::<T>(self.owner.0) }
     }
 }
 

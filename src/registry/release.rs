@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::counters::Count;
 use super::id::Stamp;
-use super::object::{Body, Wait};
+use super::object::{Body, Occupant, Wait};
 use super::reference::Ref;
 use super::slot::Slot;
 use super::state::{DOWN, EDGES, GONE, INTERNAL, State};
@@ -123,18 +123,16 @@ fn attempt(thread: &Thread, object: Ref) -> Option<(Ref, Wait)> {
         other => other.map(drop),
     };
     let claimed = object.into_counted().state.claim()?;
-    // SAFETY: the claim makes this thread the only one to touch the body, which is initialized.
-    let body = unsafe { (*slot.body.get()).assume_init_mut() };
-    if claimed.has(GONE) {
-        discard(body);
-    } else {
-        let outcome = ready.and_then(|()| body.release(thread, slot.native()));
-        if !account(thread, slot, !claimed.has(INTERNAL), outcome) {
+    // SAFETY: the claim makes this thread the only one to touch the body, and the slot is emptied below.
+    unsafe {
+        let body = Occupant::of(slot);
+        if claimed.has(GONE) {
+            discard(slot);
+        } else if !account(thread, slot, !claimed.has(INTERNAL), ready.and_then(|()| body.release(thread))) {
             return None;
         }
+        body.drop_in_place();
     }
-    // SAFETY: as above, and the slot is marked empty below. This lets the parents go.
-    unsafe { (*slot.body.get()).assume_init_drop() };
     if claimed.has(EDGES) {
         graph::forget(thread, slot.index());
     }
@@ -154,10 +152,8 @@ pub(super) fn by_sole_id(thread: &Thread, slot: &'static Slot, stamp: Stamp) -> 
     if !slot.state.claim_by_sole_id(stamp) {
         return false;
     }
-    // SAFETY: as in `attempt`. Such a body owns nothing, so it need not be dropped.
-    let Body::Adopted(destructor, _) = (unsafe { (*slot.body.get()).assume_init_ref() }) else {
-        unreachable!("only adopted pointers are simple")
-    };
+    // SAFETY: it is claimed, and adopted. Such a body owns nothing, so it need not be dropped.
+    let destructor = unsafe { Body::assume_adopted(slot) };
     if account(thread, slot, true, destructor.run(thread, None, slot.native())) {
         table::recycle(thread, slot);
     }
@@ -178,8 +174,11 @@ fn account(thread: &Thread, slot: &Slot, is_counted: bool, outcome: Result<()>) 
     true
 }
 
-fn discard(body: &mut Body) {
-    if let Body::Object(object) = body {
+/// # Safety
+/// The caller has claimed the object, and has no borrow of it.
+unsafe fn discard(slot: &Slot) {
+    // SAFETY: promised by the caller.
+    if let Some(object) = unsafe { Occupant::of(slot).object_mut() } {
         object.discard();
     }
 }
@@ -193,7 +192,7 @@ fn end_badly(thread: &Thread, slot: &Slot, error: Error) -> bool {
     let gone = error.status == Status::Reset;
     if gone {
         // SAFETY: the caller has claimed the object, and is done with its body.
-        discard(unsafe { (*slot.body.get()).assume_init_mut() });
+        unsafe { discard(slot) };
         count_abandoned(thread, slot);
     } else {
         strand(thread, slot.index());

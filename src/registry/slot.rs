@@ -15,7 +15,8 @@ pub struct Slot {
     pub state: AtomicState,
     /// What the accessors return. A clone has its own copy, so they read one slot and pin nothing.
     native: AtomicUsize,
-    /// For an object, the indices of its first two parents, or 0; its body owns the references. The first is the
+    /// For an object, the indices of its first two parents, or 0. A boxed object owns those references, and
+    /// the slot itself that of an adopted pointer to its runtime. The first is the
     /// one whose reset destroys it. For a clone, its object's index and stamp.
     links: [AtomicU32; 2],
     /// The next slot in a free list, a pending list or the queue's inbox, written by whoever owns this one there.
@@ -26,7 +27,7 @@ pub struct Slot {
 }
 
 // An adopted handle costs one slot and nothing else.
-const _: () = assert!(size_of::<Slot>() == 56);
+const _: () = assert!(size_of::<Slot>() == 48);
 
 // SAFETY: `body` is written only while the slot is vacant or claimed, when one thread owns it, and shared only
 // between holders of a reference. What it holds is `Send + Sync`.

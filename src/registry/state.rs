@@ -33,6 +33,8 @@ pub const EDGES: u64 = 1 << 36;
 pub const INTERNAL: u64 = 1 << 37;
 /// Adopted into the process: born without parents, and never waiting for anything.
 pub const SIMPLE: u64 = 1 << 38;
+/// The body is a destructor, not a box.
+pub const ADOPTED: u64 = 1 << 39;
 const STAMP_SHIFT: u32 = 40;
 
 /// A slot that reaches this generation is never used again, so no id is ever issued twice.
@@ -45,7 +47,7 @@ impl State {
     /// A `SIMPLE` object whose one reference is its own id.
     #[inline]
     pub fn sole(stamp: Stamp) -> Self {
-        Self(u64::from(stamp.0) << STAMP_SHIFT | SIMPLE | OCCUPIED | LIVE | 1)
+        Self(u64::from(stamp.0) << STAMP_SHIFT | SIMPLE | ADOPTED | OCCUPIED | LIVE | 1)
     }
 
     #[inline]

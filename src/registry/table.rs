@@ -12,7 +12,7 @@ use super::id::{INDEX_BITS, Id, Kind, Stamp};
 use super::object::{Body, Destructor, Object};
 use super::reference::{Held, Ref};
 use super::slot::Slot;
-use super::state::{ALIAS, INTERNAL, LIVE, OCCUPIED, SIMPLE};
+use super::state::{ADOPTED, ALIAS, INTERNAL, LIVE, OCCUPIED, SIMPLE};
 use super::thread::Thread;
 use crate::error::{Error, Result, refuse};
 use crate::gate::{self, Phase};
@@ -147,18 +147,27 @@ pub struct Vacancy<'a> {
     flags: u64,
 }
 
+/// A vacancy that is kept beyond one call. Unless it is resumed, its slot is lost.
+pub struct Parked(&'static Slot);
+
+impl Parked {
+    #[inline(always)]
+    pub fn resume(self, thread: &Thread) -> Vacancy<'_> {
+        Vacancy { thread, slot: self.0, flags: 0 }
+    }
+}
+
 impl<'a> Vacancy<'a> {
+    #[inline(always)]
+    pub fn park(self) -> Parked {
+        Parked(ManuallyDrop::new(self).slot)
+    }
+
     #[inline(always)]
     pub fn new(thread: &'a Thread) -> Result<Self> {
         if gate::process_phase() != Phase::Up {
             return Err(Error::EXITING);
         }
-        Self::even_at_exit(thread)
-    }
-
-    /// For an object that exists already.
-    #[inline(always)]
-    pub fn even_at_exit(thread: &'a Thread) -> Result<Self> {
         let slot = match thread.cache.pop() {
             Some(slot) => slot,
             None => thread.cache.refill(&thread.registry.table)?,
@@ -196,27 +205,22 @@ impl<'a> Vacancy<'a> {
     /// Stores an object and issues its first id.
     #[inline(always)]
     pub fn fill(self, kind: Kind, native: usize, object: impl Object) -> Id {
-        self.occupy(kind, native, indices(&object), Body::Object(Box::new(object)), LIVE)
+        self.occupy(kind, native, indices(&object), Body::object(object), LIVE)
     }
 
     /// Stores an object that has no id.
     pub fn fill_without_id<T: Object>(self, kind: Kind, native: usize, object: T) -> Held<T> {
         let slot = self.slot;
-        self.occupy(kind, native, indices(&object), Body::Object(Box::new(object)), 0);
+        self.occupy(kind, native, indices(&object), Body::object(object), 0);
         // SAFETY: with no id to hold it, the object's first reference is ours.
         unsafe { Ref::from_counted(slot) }.downcast().expect("the object was just stored with this type")
     }
 
     #[inline(always)]
     pub fn adopt(self, native: usize, destructor: Destructor, runtime: Option<Ref>) -> Id {
-        let flags = if runtime.is_none() { LIVE | SIMPLE } else { LIVE };
-        self.occupy(
-            Kind::Handle,
-            native,
-            [runtime.as_ref().map(Ref::index), None],
-            Body::Adopted(destructor, runtime),
-            flags,
-        )
+        let flags = if runtime.is_none() { LIVE | ADOPTED | SIMPLE } else { LIVE | ADOPTED };
+        let runtime = runtime.map(|runtime| runtime.into_counted().index());
+        self.occupy(Kind::Handle, native, [runtime, None], Body::adopted(destructor), flags)
     }
 
     /// Issues another id for an object. The caller has counted a reference for it.

@@ -54,7 +54,7 @@ pub struct Thread {
     /// The runtime's gate of each pass that has one. The pass keeps it alive.
     gates: RefCell<Vec<NonNull<Gate>>>,
     /// How many passes for the process alone the user holds.
-    entered_process: Cell<u32>,
+    entered_process: Cell<u64>,
     /// The user's other passes, with the id that each was asked for by.
     entered: RefCell<Vec<(Id, Scope)>>,
     /// The slot being released, or 0.
@@ -300,9 +300,15 @@ impl Thread {
     #[inline]
     pub fn call_foreign<R: Copy>(&self, call: impl FnOnce() -> R + Copy) -> R {
         self.foreign_calls.set(self.foreign_calls.get() + 1);
-        let result = shielded(call, Self::stranded);
+        let result = Self::shielded(call);
         self.foreign_calls.set(self.foreign_calls.get() - 1);
         result
+    }
+
+    /// `call_foreign` for a release, which counts as nested by itself.
+    #[inline(always)]
+    pub(super) fn shielded<R: Copy>(call: impl FnOnce() -> R + Copy) -> R {
+        shielded(call, Self::stranded)
     }
 
     /// Runs `work`. Should foreign code end the thread inside it, runs `rescue`.

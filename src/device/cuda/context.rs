@@ -13,7 +13,7 @@ use crate::os::{self, sync::Finally};
 use crate::registry::runtime::FORKED;
 use crate::registry::{Pass, Ref, Thread, Weak, takedown};
 
-/// How many contexts that foreign code has left behind are cleared away.
+/// Bounds each loop that takes contexts off the stack.
 const MOST_POPS: usize = 16;
 
 struct Inner {
@@ -118,14 +118,14 @@ impl Context {
         if self.current()? == self.handle() {
             return work(driver);
         }
-        call!(driver, cuCtxPushCurrent(self.handle()))?;
-        let _restore = Finally(|| self.pop());
+        self.push(self.handle())?;
+        let _restore = Finally(|| _ = self.pop());
         work(driver)
     }
 
-    fn pop(&self) {
+    fn pop(&self) -> bool {
         let mut popped = ptr::null_mut();
-        let _ = call!(self.0.driver, cuCtxPopCurrent(&raw mut popped));
+        call!(self.0.driver, cuCtxPopCurrent(&raw mut popped)).is_ok()
     }
 
     /// Runs driver calls with this context current. A capture in global mode forbids many calls on every thread, even
@@ -138,28 +138,34 @@ impl Context {
     pub fn with_foreign<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (driver, thread) = (self.0.driver, Thread::current());
         let _pass = self.enter(thread)?;
-        let before = self.current()?;
-        call!(driver, cuCtxPushCurrent(self.handle()))?;
-        let _restore = Finally(|| {
-            if thread.is_inherited() {
-                return;
-            }
-            // The work may have left more contexts on the stack, or have cleared ours, which pops it.
-            let is_ours_gone = before != self.handle() && self.current().is_ok_and(|current| current == before);
-            for _ in 0..if is_ours_gone { 0 } else { MOST_POPS } {
-                if self.current().is_ok_and(|current| current.is_null()) {
-                    break;
+        let _restore = self.mark_stack(thread)?;
+        relaxed(driver, work)
+    }
+
+    fn push(&self, context: CUcontext) -> Result<()> {
+        call!(self.0.driver, cuCtxPushCurrent(context)).map(drop)
+    }
+
+    /// Makes this context current until the result is dropped, which puts the thread's stack of contexts back.
+    ///
+    /// The driver does not tell the stack's depth. So ours goes on twice: foreign code can replace or pop the upper
+    /// copy, and the lower still marks where the caller's stack begins. Above the same context no mark can be seen;
+    /// there a context that the code pushes and leaves costs the stack a further copy of the one that is current.
+    fn mark_stack<'a>(&'a self, thread: &'a Thread) -> Result<impl Drop + 'a> {
+        let (ours, callers) = (self.handle(), self.current()?);
+        self.push(ours)?;
+        let restore = Finally(move || {
+            let mut is_past_mark = false;
+            for _ in (0..MOST_POPS).filter(|_| !thread.is_inherited()) {
+                match self.current() {
+                    Ok(top) if top == callers && (is_past_mark || top.is_null()) => return,
+                    Ok(top) if top.is_null() || (is_past_mark && callers == ours) => return drop(self.push(callers)),
+                    Ok(top) => is_past_mark |= self.pop() && (top == ours || callers == ours),
+                    Err(_) => {}
                 }
-                self.pop();
-                if !self.current().is_ok_and(|current| current != before) {
-                    break;
-                }
-            }
-            if !before.is_null() && self.current().is_ok_and(|current| current != before) {
-                let _ = call!(driver, cuCtxPushCurrent(before));
             }
         });
-        relaxed(driver, work)
+        if callers == ours { Ok(restore) } else { self.push(ours).map(|()| restore) }
     }
 }
 

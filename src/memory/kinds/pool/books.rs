@@ -5,12 +5,17 @@
 //! merged. This file knows no streams: `S` and `C` are whatever the pool keeps for a lane and a chunk.
 
 use super::bins::{Bins, bin_of};
+use super::recent::{Freed, Recent};
 use crate::device::Memory;
 use crate::os::hash::{IntMap, IntSet};
 
 pub type Lane = u32;
 /// How many blocks of one bin a thorough search looks at. They differ in size by at most a thirty-second.
 const MOST_PEERS: usize = 64;
+
+/// A lane keeps whole, of each size, this many bytes, or this fraction of what is in use.
+const RECENT_BYTES: usize = 16 << 10;
+const RECENT_DIVISOR: usize = 8192;
 
 pub const CLEAN: Lane = 0;
 const IN_USE: Lane = u32::MAX;
@@ -38,6 +43,7 @@ struct LaneEntry<S> {
     /// `None` for `CLEAN` and for a vacant entry.
     stream: Option<S>,
     bins: Box<Bins>,
+    recent: Recent,
     /// No block of the lane has an epoch outside these.
     oldest: u64,
     newest: u64,
@@ -98,8 +104,12 @@ pub struct Books<S, C> {
 }
 
 impl<S> LaneEntry<S> {
+    fn is_empty(&self) -> bool {
+        self.bins.is_empty() && self.recent.is_empty()
+    }
+
     fn new() -> Self {
-        Self { stream: None, bins: Bins::new(), oldest: u64::MAX, newest: 0 }
+        Self { stream: None, bins: Bins::new(), recent: Recent::default(), oldest: u64::MAX, newest: 0 }
     }
 }
 
@@ -162,7 +172,7 @@ impl<S: Clone, C> Books<S, C> {
 
     /// Removes a lane that has no blocks. The caller still holds its stream.
     pub fn close_lane_if_empty(&mut self, key: usize) {
-        if let Some(lane) = self.lane(key).filter(|&lane| self.lanes[lane as usize].bins.is_empty()) {
+        if let Some(lane) = self.lane(key).filter(|&lane| self.lanes[lane as usize].is_empty()) {
             let entry = &mut self.lanes[lane as usize];
             (entry.stream, entry.oldest, entry.newest) = (None, u64::MAX, 0);
             self.lanes_by_key.remove(&key);
@@ -302,18 +312,46 @@ impl<S: Clone, C> Books<S, C> {
     /// Constant time. `size` is a positive multiple of the alignment.
     #[inline(always)]
     pub fn take(&mut self, lane: Option<Lane>, size: usize) -> Option<Taken> {
-        let index = lane.and_then(|lane| self.fit(lane, size)).or_else(|| self.fit(CLEAN, size))?;
-        self.unlist(index);
-        Some(self.carve(index, size))
+        let Some(recent) = self.lanes[lane.unwrap_or(CLEAN) as usize].recent.take(size) else {
+            return self.take_best_fit(lane, size);
+        };
+        self.in_use += size;
+        Some(recent)
+    }
+
+    #[inline(never)]
+    fn take_best_fit(&mut self, lane: Option<Lane>, size: usize) -> Option<Taken> {
+        let index = match (lane.and_then(|lane| self.fit(lane, size)), self.fit(CLEAN, size)) {
+            (Some(own), Some(clean)) if self.size_of(clean) < self.size_of(own) => clean,
+            (own, clean) => own.or(clean)?,
+        };
+        Some(self.take_from(index, size))
     }
 
     /// Constant time.
     #[inline(always)]
-    pub fn give(&mut self, index: u32, lane: Lane, epoch: u64) {
-        let Node { size, chunk, .. } = *self.node(index);
+    pub fn give(&mut self, block: Taken, size: usize, lane: Lane, epoch: u64) {
         self.in_use -= size;
+        let budget = RECENT_BYTES.max(self.in_use / RECENT_DIVISOR);
+        if !self.lanes[lane as usize].recent.keep(size, Freed { block, epoch }, budget) {
+            self.merge(block.node, lane, epoch);
+        }
+    }
+
+    #[inline(never)]
+    fn merge(&mut self, index: u32, lane: Lane, epoch: u64) {
+        let chunk = self.node(index).chunk;
         self.chunk(chunk).blocks_in_use -= 1;
         self.place(index, lane, epoch);
+    }
+
+    /// Merges the recent blocks. Every method below expects that.
+    pub fn settle(&mut self) {
+        for lane in 0..self.lanes.len() {
+            for Freed { block, epoch } in self.lanes[lane].recent.take_all() {
+                self.merge(block.node, lane as Lane, epoch);
+            }
+        }
     }
 
     /// Adds a chunk that is all free, and returns its one node.

@@ -6,10 +6,11 @@
 
 mod bins;
 mod books;
+mod recent;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{Arc, MutexGuard};
 
 use self::books::{Books, CLEAN, Evict, Lane, Taken};
 use crate::device::{IMPOSSIBLE_SIZE, Point, Timeline};
@@ -61,8 +62,10 @@ impl Drop for Reservation {
     }
 }
 
+type PoolBooks = Books<Arc<Timeline>, Held<Allocation>>;
+
 pub struct Pool {
-    books: Lock<Books<Arc<Timeline>, Held<Allocation>>>,
+    books: Lock<PoolBooks>,
     upstream: Held<Allocator>,
     initial: usize,
     maximum: usize,
@@ -126,8 +129,15 @@ impl Pool {
         allocator.layer("a pool, an arena or a fixed-size allocator")
     }
 
-    pub fn usage(&self) -> Usage {
+    /// The books, with nothing held back for quick reuse.
+    fn settled(&self) -> MutexGuard<'_, PoolBooks> {
         let mut books = self.books.lock();
+        books.settle();
+        books
+    }
+
+    pub fn usage(&self) -> Usage {
+        let mut books = self.settled();
         Usage { in_use: books.in_use, reserved: books.size, largest_free: books.largest_free() }
     }
 
@@ -160,7 +170,7 @@ impl Pool {
     }
 
     #[inline(always)]
-    fn lane_for(books: &mut Books<Arc<Timeline>, Held<Allocation>>, stream: &Arc<Timeline>, epoch: u64) -> Lane {
+    fn lane_for(books: &mut PoolBooks, stream: &Arc<Timeline>, epoch: u64) -> Lane {
         if stream.passed() >= epoch { CLEAN } else { books.open_lane(key(stream), stream) }
     }
 
@@ -182,7 +192,7 @@ impl Pool {
 
     /// Cleans the blocks that other streams have finished with. This is where their events get recorded.
     fn collect(&self, own: Option<&Arc<Timeline>>) -> Result<()> {
-        let mut others = self.books.lock().streams();
+        let mut others = self.settled().streams();
         others.retain(|(stream, _)| !own.is_some_and(|own| Arc::ptr_eq(stream, own)));
         for (stream, newest) in &others {
             // A stream that fails keeps its blocks.
@@ -202,7 +212,7 @@ impl Pool {
 
     /// Takes blocks that `own` may use as they are.
     fn gather(&self, size: usize, own: &Arc<Timeline>) -> Option<Taken> {
-        let mut books = self.books.lock();
+        let mut books = self.settled();
         let run = books.find_run(size, |stream| Arc::ptr_eq(stream, own))?;
         Some(books.take_run(&run, size))
     }
@@ -214,7 +224,7 @@ impl Pool {
             if let Some(taken) = self.gather(size, own) {
                 return Ok(Some(taken));
             }
-            let mut books = self.books.lock();
+            let mut books = self.settled();
             let run = books.find_run(size, |stream| !capturing.iter().any(|other| Arc::ptr_eq(stream, other)));
             let Some(lenders) = run.map(|run| books.last_uses(&run)) else { return Ok(None) };
             drop(books);
@@ -266,7 +276,7 @@ impl Pool {
 
     /// Gives up the idle chunks if that could make room for `size`.
     fn trade_in(&self, thread: &Thread, size: usize) -> bool {
-        let books = self.books.lock();
+        let books = self.settled();
         let (idle, busy) = (books.idle(), books.size - books.idle());
         drop(books);
         let could_fit = || self.upstream.device.backend.total_memory().is_ok_and(|total| size <= total);
@@ -278,7 +288,7 @@ impl Pool {
     /// whether there were any, and whether others wait only for a stream.
     fn shed(&self, thread: &Thread, keep: usize) -> (bool, bool) {
         let may_release = thread.may_release() && self.upstream.device.capture().is_ok_and(|wait| wait.is_none());
-        if self.is_arena || !may_release || self.books.lock().idle() == 0 || self.collect(None).is_err() {
+        if self.is_arena || !may_release || self.settled().idle() == 0 || self.collect(None).is_err() {
             return (false, false);
         }
         let any = self.evict(Evict::Clean { keep });
@@ -288,7 +298,7 @@ impl Pool {
 
     /// Drops chunks, which go back upstream once their streams have passed the frees in them.
     fn evict(&self, which: Evict) -> bool {
-        let chunks = self.books.lock().evict(which);
+        let chunks = self.settled().evict(which);
         for chunk in &chunks {
             for (timeline, epoch) in &chunk.last_uses {
                 chunk.memory.used_until(&Point { timeline: timeline.clone(), epoch: *epoch });
@@ -333,9 +343,11 @@ impl Strategy for Pool {
     }
 
     fn free(&self, block: Block, at: At<'_>) -> Result<()> {
+        let size = self.fixed.map_or(block.size.next_multiple_of(ALIGNMENT), |(size, _)| size);
+        let taken = Taken { address: block.address, node: block.note, memory: block.memory };
         let mut books = self.books.lock();
         let lane = Self::lane_for(&mut books, at.stream, at.epoch);
-        books.give(block.note, lane, at.epoch);
+        books.give(taken, size, lane, at.epoch);
         Ok(())
     }
 
