@@ -10,7 +10,8 @@ configure_file("${CMAKE_CURRENT_LIST_DIR}/cukeep-config.cmake.in" "${generated}/
 configure_file("${CMAKE_CURRENT_LIST_DIR}/cukeep.pc.in" "${generated}/cukeep.pc" @ONLY)
 write_basic_package_version_file("${generated}/cukeep-config-version.cmake" COMPATIBILITY SameMajorVersion)
 
-install(FILES include/cukeep.h include/cukeep.hpp DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(FILES include/cukeep.h include/cukeep.hpp include/cukeep_pmr.hpp include/cukeep_rmm.hpp
+        DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(PROGRAMS "${cukeep_library_dir}/${cukeep_soname}" "${cukeep_library_dir}/${cukeep_link_name}"
         DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 install(FILES "${generated}/cukeep-config.cmake" "${generated}/cukeep-config-version.cmake"

@@ -21,6 +21,8 @@ target_link_options(_core PRIVATE "LINKER:--disable-new-dtags")
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}" C_VISIBILITY_PRESET hidden)
 install(TARGETS _core DESTINATION .)
 
+add_subdirectory(hooks)
+
 # A wheel cannot hold a link, and a second copy of the file would be a second registry. A linker script does the job.
 install(CODE "
   set(link \"\${CMAKE_INSTALL_PREFIX}/${CMAKE_INSTALL_LIBDIR}/${cukeep_link_name}\")

@@ -64,6 +64,8 @@ def test_installs_these_files_and_no_others(prefix, libdir):
     assert {path for path in prefix.rglob("*") if not path.is_dir()} == {
         prefix / "include/cukeep.h",
         prefix / "include/cukeep.hpp",
+        prefix / "include/cukeep_pmr.hpp",
+        prefix / "include/cukeep_rmm.hpp",
         prefix / "bin/cukeep-gpu-check",
         libdir / "libcukeep_shim.so",
         libdir / "libcukeep.so",

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import cukeep
 from cukeep import _paths, _vendors
-from cukeep._commands import coverage
+from cukeep._commands import coverage, frameworks
 
 NOT_CHECKED = 2
 
@@ -76,5 +76,10 @@ def run(arguments: argparse.Namespace) -> int:
         row("GPU check", "not run: " + (f"{program} was not built" if has_device else "there is no device"))
         return NOT_CHECKED
     row("GPU check", program)
-    status = subprocess.run([program, *arguments.checks], check=False).returncode
+    hooks = frameworks.selected(arguments.checks)
+    native = [prefix for prefix in arguments.checks if not frameworks.selected([prefix])]
+    status = subprocess.run([program, *native], check=False).returncode if native or not arguments.checks else 0
+    for name in hooks:
+        row(name, outcome := frameworks.outcome(name))
+        status = 1 if outcome.startswith("FAILED") else status
     return status if status >= 0 else 1

@@ -1,0 +1,56 @@
+"""libcukeep_hooks.so, whose functions python/hooks/hooks.h describes."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int32, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+import cukeep
+from cukeep import _errors, _paths
+
+PATH = str(_paths.LIB / "libcukeep_hooks.so")
+_library = ctypes.CDLL(PATH)
+# NULL, CU_STREAM_LEGACY and this one are tokens, which nobody destroys.
+PER_THREAD_STREAM = 2
+
+# By the id of the borrowed stream. It is never finalized, since cukeep may ask after an abandoned stream until exit.
+_owners: dict[int, object] = {}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_owners))
+
+
+def _function(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *parameters)((name, _library))
+
+
+malloc = _function("cukeep_hooks_malloc", c_void_p, c_void_p, c_size_t, c_int)
+free = _function("cukeep_hooks_free", None, c_void_p, c_void_p, c_int)
+use_on = _function("cukeep_hooks_use_on", c_bool, c_void_p, c_void_p)
+_failure = _function("cukeep_hooks_failure", c_int32, POINTER(c_char_p))
+_claim_stream = _function("cukeep_hooks_claim_stream", c_uint64, c_void_p, c_void_p)
+
+
+def address(symbol: str) -> int:
+    return ctypes.addressof(ctypes.c_char.in_dll(_library, symbol))
+
+
+def failure() -> cukeep.Error:
+    """The exception for this thread's latest failure in malloc or use_on."""
+    message = c_char_p()
+    status = _failure(ctypes.byref(message))
+    return _errors.BY_STATUS[status]((message.value or b"").decode(errors="replace"))
+
+
+def keep_stream(pointer: int, native: int, owner: object) -> None:
+    """Keeps `owner`, and so its stream, alive for as long as any allocation needs that stream."""
+    borrowed = _claim_stream(pointer, native) if native > PER_THREAD_STREAM else 0
+    if not borrowed:
+        return
+    _owners[borrowed] = owner
+    # Once the interpreter has begun to end, the owner just stays.
+    with contextlib.suppress(cukeep.RuntimeDownError), cukeep.Stream.from_id(borrowed) as stream:
+        assert stream.device is not None
+        # In the device's runtime, so that the owner can destroy its stream with the right context current.
+        with cukeep.adopt(borrowed, _owners.pop, runtime=cukeep.device_runtime(stream.device)) as keeper:
+            stream.depend(keeper)

@@ -1,0 +1,55 @@
+// What libcukeep_hooks.so exports. It is private to the wheel: the signatures are the frameworks', or cukeep.hooks's.
+//
+// Every allocation comes from the default allocator that its device has at that moment. A stream is a raw CUstream,
+// which must outlive what was allocated or used on it.
+#ifndef CUKEEP_HOOKS_H
+#define CUKEEP_HOOKS_H
+
+#include <cukeep.h>
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// ---- PyTorch's pluggable allocator. It checks nothing, so a failure is a std::runtime_error. ----
+
+void *cukeep_torch_malloc(size_t size, int device, void *stream);
+void cukeep_torch_free(void *pointer, size_t size, int device, void *stream) noexcept;
+void cukeep_torch_record_stream(void *pointer, void *stream);
+void cukeep_torch_empty_cache();
+
+// ---- CuPy's CFunctionAllocator, whose `param` carries the stream; and what cukeep.hooks needs around it. ----
+
+// NULL for size 0, and on failure.
+void *cukeep_hooks_malloc(void *stream, size_t size, int device) noexcept;
+void cukeep_hooks_free(void *stream, void *pointer, int device) noexcept;
+// Makes the free wait for this stream too. False on failure.
+bool cukeep_hooks_use_on(void *pointer, void *stream) noexcept;
+// The status and the words of this thread's latest failure in those.
+cukeep_status cukeep_hooks_failure(const char **message) noexcept;
+// To the first who asks, the id under which a live allocation has borrowed a stream; else 0. The id is not the
+// caller's, who is to make it depend on whatever keeps the stream alive.
+uint64_t cukeep_hooks_claim_stream(void *pointer, void *stream) noexcept;
+
+// ---- NumPy's PyDataMem_Handler, version 1, and the name of the capsule that carries one. ----
+
+struct cukeep_numpy_functions {
+    void *context;
+    void *(*malloc)(void *context, size_t size);
+    void *(*calloc)(void *context, size_t count, size_t size);
+    void *(*realloc)(void *context, void *pointer, size_t size);
+    void (*free)(void *context, void *pointer, size_t size);
+};
+
+struct cukeep_numpy_policy {
+    char name[127];
+    uint8_t version;
+    cukeep_numpy_functions functions;
+};
+
+extern const cukeep_numpy_policy cukeep_numpy_handler;
+extern const char cukeep_numpy_capsule_name[];
+
+} // extern "C"
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,281 @@
+"""The hooks for CUDA on the simulated driver: cuda.core and Numba are real, PyTorch and CuPy are stand-ins."""
+
+import atexit
+import ctypes
+import gc
+import os
+import sys
+import threading
+import weakref
+from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
+from types import SimpleNamespace
+
+from support import SIM_STREAM, UnprotectedStream, cuda, eventually, immortal, raises, this_python, touch, twin
+
+import cukeep
+
+MIB = 1 << 20
+
+
+def default(description="pool", device=0):
+    pool = cukeep.Allocator.from_description(description, device)
+    cukeep.device_set_allocator(device, pool)
+    return lambda: pool.get_pool_usage().in_use
+
+
+def block(native):
+    """Stops a native stream until the result is called."""
+    latch, reached = threading.Event(), threading.Event()
+    function = immortal(CFUNCTYPE(None, c_void_p)(lambda _: reached.set() or latch.wait()))
+    assert cuda.cuLaunchHostFunc(c_void_p(native), function, None) == 0
+    reached.wait()
+    return latch.set
+
+
+def write(native, pointer):
+    touch(native, SimpleNamespace(data=pointer, size=256))
+
+
+def is_alive(native):
+    return cuda.cusim_is_alive(SIM_STREAM, c_void_p(native))
+
+
+# ---- cuda.core ----
+
+
+def core_device(ordinal=0):
+    from cuda.core import Device
+
+    from cukeep.hooks import cuda_core
+
+    device = Device(ordinal)
+    device.set_current()
+    cuda_core.enable()
+    return device
+
+
+@this_python()
+def test_cuda_core_allocates_from_its_devices_pool():
+    from cuda.core import LegacyPinnedMemoryResource
+
+    in_use, device = default("arena(1M)", 1), core_device(1)
+    for stream in (device.create_stream(), device.default_stream):
+        buffer, result = device.allocate(1024, stream=stream), LegacyPinnedMemoryResource().allocate(1024)
+        assert (in_use(), buffer.device_id, buffer.is_host_accessible) == (1024, 1, False)
+        buffer.fill(7, stream=stream)
+        buffer.copy_to(result, stream=stream)
+        stream.sync()
+        assert ctypes.string_at(int(result.handle), 1024) == b"\7" * 1024
+        with raises(cukeep.OutOfMemoryError, "requested 2097152 bytes"):
+            device.allocate(2 * MIB, stream=stream)
+        with raises((ValueError, OverflowError)):
+            device.memory_resource.allocate(2**64 + 1, stream=stream)
+        assert device.allocate(0, stream=stream).size == 0
+        del buffer
+        assert in_use() == 0
+
+
+@this_python()
+def test_cuda_core_keeps_a_closed_stream_until_its_buffers_are_freed():
+    in_use, device = default(), core_device()
+    first, second = device.create_stream(), device.create_stream()
+    natives = [int(first.handle), int(second.handle)]
+    buffer = device.allocate(1024, stream=first)
+    buffer.set_deallocation_stream(second)
+    resume = block(natives[1])
+    first.close()
+    second.close()
+    gc.collect()
+    buffer.close()
+    assert in_use() == 1024 and all(map(is_alive, natives))
+    resume()
+    eventually(lambda: in_use() == 0 and not any(map(is_alive, natives)))
+
+
+@this_python()
+def test_cuda_core_orders_reuse_on_another_stream():
+    default("arena(1M)")
+    device = core_device()
+    first, second = device.create_stream(), device.create_stream()
+    buffer = device.allocate(MIB, stream=first)
+    resume = block(int(first.handle))
+    buffer.fill(1, stream=first)
+    buffer.close()
+    device.allocate(MIB, stream=second).fill(2, stream=second)
+    resume()
+    device.sync()
+
+
+@this_python()
+def test_cuda_core_buffers_may_be_left_to_the_end():
+    device = core_device()
+    stream = device.create_stream()
+    for module in ("os", "cukeep", "cuda.core", "__main__"):
+        sys.modules[module].left = [device.allocate(9, stream=each) for each in (stream, device.default_stream)]
+    assert cukeep.device_get_allocator(0).get_pool_usage().in_use == 8 * 256
+
+
+# ---- Numba ----
+
+
+def numba_cuda():
+    from numba import cuda as numba
+
+    from cukeep.hooks import numba as hook
+
+    hook.enable()
+    return numba
+
+
+@this_python()
+def test_numba_allocates_from_its_devices_pool_and_views_keep_the_memory():
+    import numpy
+
+    os.environ["NUMBA_CUDA_MEMORY_MANAGER"] = "cukeep.hooks.numba"
+    from numba import cuda as numba
+
+    in_use = default("arena(1M)", 1)
+    numba.select_device(1)
+    view = numba.to_device(numpy.arange(512))[500:]
+    gc.collect()
+    cukeep.flush()
+    assert in_use() == 4096 and view.copy_to_host().tolist() == list(range(500, 512))
+    with raises(cukeep.OutOfMemoryError):
+        numba.device_array(MIB)
+    free, total = numba.current_context().get_memory_info()
+    assert total - free == MIB and numba.device_array(0).size == 0
+    with numba.defer_cleanup():
+        del view
+        gc.collect()
+        assert cukeep.get_counters().queued > 0 and in_use() == 4096
+    eventually(lambda: in_use() == 0)
+
+
+def reuse_between_numbas_streams(numba, allocate, address):
+    in_use = default("arena(1M)")
+    first, second = (int(immortal(numba.stream()).handle) for _ in range(2))
+    memory = allocate(MIB)
+    resume = block(first)
+    write(first, address(memory))
+    del memory
+    # The allocation below fails at first, and goes on only once the first stream may.
+    cukeep.set_wait_limit(100)
+    cukeep.set_out_of_memory_hook(lambda: resume() or eventually(lambda: in_use() == 0))
+    write(second, address(immortal(allocate(MIB))))
+    resume()
+    numba.synchronize()
+
+
+@this_python()
+def test_numba_reuses_memory_only_after_all_its_streams():
+    numba = numba_cuda()
+    reuse_between_numbas_streams(numba, numba.current_context().memalloc, lambda memory: memory.device_pointer_value)
+
+
+@this_python()
+@twin("violation: race")
+def test_numba_races_if_the_free_is_merely_on_the_default_stream():
+    reuse_between_numbas_streams(numba_cuda(), cukeep.Buffer, lambda buffer: buffer.data)
+
+
+@this_python()
+def test_numba_arrays_from_before_a_reset_spare_the_newcomer():
+    numba = numba_cuda()
+    old = numba.device_array(1024, "uint8")
+    numba.close()
+    sys.modules["os"].left = new = numba.device_array(1024, "uint8")
+    assert new.gpu_data.device_pointer_value == old.gpu_data.device_pointer_value
+    del old
+    cukeep.flush()
+    assert cukeep.device_get_allocator(0).get_pool_usage().in_use == 1024
+
+
+# ---- Stand-ins, for the few lines of Python between these two and the C hooks ----
+
+
+def fake_cupy():
+    class Memory:
+        def __init__(self, size, param, malloc, free):
+            self.ptr = size and (CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int)(malloc)(param, size, 0) or 0)
+            weakref.finalize(self, CFUNCTYPE(None, c_void_p, c_void_p, c_int)(free), param, self.ptr, 0).atexit = False
+
+    def allocator(param, malloc, free, owner):
+        return SimpleNamespace(malloc=lambda size: Memory(size, param, malloc, free))
+
+    fake = SimpleNamespace(CFunctionAllocator=allocator, stream=SimpleNamespace(ptr=0))
+    fake.get_current_stream = lambda: fake.stream
+    fake.set_allocator = lambda function: setattr(fake, "alloc", function)
+    sys.modules["cupy"] = SimpleNamespace(cuda=fake)
+    from cukeep.hooks import cupy
+
+    cupy.enable()
+    return fake
+
+
+def cupy_stream():
+    stream = UnprotectedStream()
+    stream.ptr = stream.native.value
+    return stream
+
+
+def test_cupy_raises_rather_than_be_given_null():
+    in_use, cupy = default("arena(1M)"), fake_cupy()
+    with raises(MemoryError, "requested 2097152 bytes"):
+        cupy.alloc(2 * MIB)
+    empty, full = cupy.alloc(0), cupy.alloc(MIB)
+    assert empty.ptr == 0 and full.ptr != 0 and in_use() == MIB
+
+
+def test_cupy_frees_on_the_stream_of_the_allocation_and_keeps_it_until_then():
+    default("arena(1M)")
+    cupy = fake_cupy()
+    cupy.stream = cupy_stream()
+    first, memory = cupy.stream.ptr, cupy.alloc(MIB)
+    resume = block(first)
+    write(first, memory.ptr)
+    cupy.stream = cupy_stream()
+    assert is_alive(first) and cupy.stream.ptr != first
+    del memory
+    write(cupy.stream.ptr, cupy.alloc(MIB).ptr)
+    resume()
+    eventually(lambda: not is_alive(first))
+    assert cuda.cuCtxSynchronize() == 0
+
+
+def test_cupy_works_in_a_later_exit_function_than_cukeeps():
+    in_use, cupy = default(), fake_cupy()
+    cupy.stream = cupy_stream()
+    first, memory = cupy.stream.ptr, immortal(cupy.alloc(MIB))
+    cupy.stream = cupy_stream()
+    atexit._run_exitfuncs()
+    assert cupy.alloc(MIB).ptr not in (0, memory.ptr) and is_alive(first) and in_use() >= MIB
+
+
+def test_torch_is_given_all_four_functions_once():
+    given, changes = {}, []
+
+    def pluggable(path, *names):
+        given.update(zip(("malloc", "free"), (ctypes.cast(ctypes.CDLL(path)[name], c_void_p).value for name in names)))
+        inner = SimpleNamespace(
+            set_record_stream_fn=lambda address: given.update(record=address),
+            set_reset_fn=lambda address: given.update(reset=address),
+        )
+        return SimpleNamespace(allocator=lambda: inner)
+
+    memory = SimpleNamespace(CUDAPluggableAllocator=pluggable, change_current_allocator=changes.append)
+    sys.modules["torch"] = SimpleNamespace(cuda=SimpleNamespace(memory=memory))
+    from cukeep.hooks import torch
+
+    torch.enable()
+    torch.enable()
+    in_use, stream = default(), UnprotectedStream()
+    pointer = CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)(given["malloc"])(MIB, 0, None)
+    resume = block(stream.native.value)
+    CFUNCTYPE(None, c_void_p, c_void_p)(given["record"])(pointer, stream.native)
+    CFUNCTYPE(None, c_void_p, c_size_t, c_int, c_void_p)(given["free"])(pointer, MIB, 0, None)
+    assert len(changes) == 1 and in_use() == MIB
+    resume()
+    cukeep.flush()
+    CFUNCTYPE(None)(given["reset"])()
+    cukeep.flush()
+    assert cukeep.device_get_allocator(0).get_pool_usage().reserved == 0

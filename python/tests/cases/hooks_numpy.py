@@ -1,0 +1,116 @@
+"""cukeep.hooks.numpy with the real NumPy. c-tests/hooks calls the handler in the ways that NumPy seldom does."""
+
+import atexit
+import os
+import threading
+
+from support import immortal, raises, this_python
+
+import cukeep
+
+
+def start(description="pool"):
+    import numpy
+
+    from cukeep.hooks import numpy as hook
+
+    pool = cukeep.Allocator.from_description(description, cukeep.HOST)
+    cukeep.device_set_allocator(cukeep.HOST, pool)
+    hook.enable()
+    return numpy, hook, pool
+
+
+@this_python()
+def test_arrays_come_from_the_default_pool_and_go_back_at_once():
+    numpy, hook, pool = start()
+    array = numpy.ones(4096, "uint8")
+    assert numpy._core.multiarray.get_handler_name(array) == "cukeep" and array.ctypes.data % 256 == 0
+    assert pool.get_pool_usage().in_use == 4096
+    hook.disable()
+    assert numpy._core.multiarray.get_handler_name(numpy.ones(9)) == "default_allocator"
+    del array
+    assert pool.get_pool_usage().in_use == 0
+
+
+@this_python()
+def test_a_loop_does_not_grow_the_pool():
+    numpy, _, pool = start()
+    for _ in range(1000):
+        numpy.empty(4 << 20, "uint8")
+    assert pool.get_pool_usage().reserved == 4 << 20
+
+
+@this_python()
+def test_running_out_is_a_memory_error_after_the_hook_has_run():
+    numpy, _, _ = start("arena(1M)")
+    garbage = [numpy.empty(1 << 20, "uint8")]
+    with raises(MemoryError):
+        numpy.zeros(9)
+    cukeep.set_out_of_memory_hook(garbage.clear)
+    assert not numpy.zeros(9).any()
+
+
+@this_python()
+def test_an_array_outlives_the_default_and_moves_to_the_new_one():
+    numpy, _, old = start()
+    array = numpy.arange(512)
+    _, _, new = start()
+    array.resize(1024, refcheck=False)
+    assert array.tolist() == [*range(512), *[0] * 512]
+    assert (old.get_pool_usage().in_use, new.get_pool_usage().in_use) == (0, 8192)
+
+
+@this_python()
+def test_threads_grow_arrays_without_the_gil():
+    numpy, hook, pool = start()
+    sums = []
+
+    def parse():
+        hook.enable()
+        sums.extend(int(numpy.fromstring("1 " * 20_000, sep=" ").sum()) for _ in range(5))
+
+    threads = [threading.Thread(target=parse) for _ in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    usage = pool.get_pool_usage()
+    assert sums == [20_000] * 20 and usage.in_use == 0 and usage.reserved > 0
+
+
+@this_python()
+def test_a_forked_child_resizes_and_drops_what_it_inherited():
+    numpy, _, pool = start()
+    resized, dropped = numpy.arange(100_000), numpy.ones(9)
+    before = pool.get_pool_usage()
+    if os.fork() == 0:
+        del dropped
+        resized.resize(200_000, refcheck=False)
+        assert resized.tolist() == [*range(100_000), *[0] * 100_000]
+        assert cukeep.device_get_allocator(cukeep.HOST).get_pool_usage().in_use == resized.nbytes
+        return
+    assert os.wait()[1] == 0 and pool.get_pool_usage() == before and resized.size == 100_000
+
+
+@this_python()
+def test_arrays_work_once_exit_has_begun():
+    numpy, _, _ = start()
+    array = numpy.arange(9)
+    cukeep.shutdown()
+    assert cukeep.is_exiting()
+    array.resize(100_000, refcheck=False)
+    assert (array + numpy.zeros(100_000)).sum() == 36
+
+
+@this_python()
+def test_arrays_work_after_a_default_that_is_written_in_python():
+    import ctypes
+
+    numpy, _, _ = start()
+
+    def allocate(size, stream):
+        return ctypes.addressof(immortal(ctypes.create_string_buffer(size)))
+
+    cukeep.device_set_allocator(cukeep.HOST, cukeep.CallbackAllocator(allocate, lambda *_: None, device=cukeep.HOST))
+    array = numpy.arange(9)
+    atexit._run_exitfuncs()
+    array.resize(99, refcheck=False)
+    assert (array + numpy.ones(99)).sum() == 135
