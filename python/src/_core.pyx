@@ -15,6 +15,7 @@ from cukeep cimport *
 
 import atexit
 import os
+import sys
 
 from cukeep import _errors, _foreign, _records
 

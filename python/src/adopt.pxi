@@ -124,9 +124,11 @@ cdef class CallableOwner(Handle):
 
     cdef int hand_over(self) except -1:
         """Moves the function to `kept`. In a cycle that is being collected, this revives what the function needs."""
-        function, self.function = self.function, None
-        if function is not None and self.token in kept:
-            kept[self.token] = (function,)
+        # Making the tuple can start a collection, and so let a release in, which must find the function in one place.
+        entry = (self.function,)
+        if self.function is not None and self.token in kept:
+            kept[self.token] = entry
+        self.function = None
         return 0
 
     def close(self):
@@ -151,6 +153,9 @@ cdef Handle take_python(uintptr_t native, function, uint64_t scope):
     cdef cukeep_handle out = cukeep_handle(0)
     cdef uint64_t python = interpreter()
     cdef cukeep_runtime runtime = cukeep_runtime(scope or python)
+    if scope != 0:
+        # Raises if the interpreter's runtime is down, while the pointer can still be left to the caller.
+        Object.from_id(python)
     handle.function = function
     handle.token = keep(<uintptr_t><PyObject *>handle)
     check_kept(
@@ -167,14 +172,20 @@ cdef int32_t on_release(void *native, void *token) noexcept nogil:
 
 
 cdef int32_t run_destructor(void *native, void *token) noexcept with gil:
-    cdef CallableOwner owner
-    entry = kept.pop(<uintptr_t>token, None)
-    if entry is None:
-        return 0
-    if type(entry) is tuple:
-        function = entry[0]
-    else:
-        # A shutdown releases it while its handle is open.
-        owner = <CallableOwner><PyObject *><uintptr_t>entry
-        function, owner.function = owner.function, None
-    return call(function, (<uintptr_t>native,))
+    cdef InFlight error = set_aside()
+    function = take_destructor(<uintptr_t>token)
+    cdef int32_t result = 0 if function is None else call(function, (<uintptr_t>native,))
+    put_back(error)
+    return result
+
+
+cdef object take_destructor(uintptr_t token):
+    entry = kept.pop(token, None)
+    if type(entry) is not int:
+        return None if entry is None else entry[0]
+    # A shutdown releases it while its handle is open. The handle may have no references left, with its deallocation
+    # put off by CPython, so it must not be given one.
+    cdef PyObject *owner = <PyObject *><uintptr_t>entry
+    function = (<CallableOwner>owner).function
+    (<CallableOwner>owner).function = None
+    return function

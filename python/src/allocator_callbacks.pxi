@@ -67,9 +67,11 @@ cdef void on_deallocate(void *token, void *pointer, size_t size, void *stream) n
 
 
 cdef void run_deallocate(void *token, void *pointer, size_t size, void *stream) noexcept with gil:
+    cdef InFlight error = set_aside()
     entry = kept.get(<uintptr_t>token)
     if entry is not None:
         call(entry[1], (<uintptr_t>pointer, size, <uintptr_t>stream))
+    put_back(error)
 
 
 cdef class FailureCallbackAllocator(Allocator):

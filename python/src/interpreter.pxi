@@ -1,10 +1,12 @@
 # The interpreter's runtime, and the Python objects that native code refers to.
 #
 # Native code is given a token for an entry of `kept`, never an object's address. So the entries can be let go when the
-# runtime is shut down, and what they refer to, such as a module's open files, is finalized as it would be without us.
+# interpreter ends, and what they refer to, such as a module's open files, is finalized as it would be without us.
 
 cdef extern from "Python.h":
     bint Py_IsInitialized() nogil
+    void PyErr_Fetch(PyObject **kind, PyObject **value, PyObject **traceback)
+    void PyErr_Restore(PyObject *kind, PyObject *value, PyObject *traceback)
     void PyErr_SetObject(object kind, object error)
     void PyErr_WriteUnraisable(object source)
 
@@ -44,6 +46,10 @@ def _end_interpreter():
         if runtime.id != 0:
             # BUSY changes nothing here: a callback that is still running has its own reference to its entry.
             cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_ABANDON)
+    # An allocator's callbacks may own memory that older atexit functions still read. As the newest module, the entries
+    # go after those, and ahead of the collection that finalizes the other modules' globals.
+    remains = sys.modules["cukeep._remains"] = type(sys)("cukeep._remains")
+    remains.entries = kept.copy()
     kept.clear()
 
 
@@ -90,6 +96,23 @@ cdef int32_t call(function, tuple arguments) noexcept:
     return 0
 
 
+# A binding's finalizer can cause a release while an exception is propagating on its thread.
+cdef struct InFlight:
+    PyObject *kind
+    PyObject *value
+    PyObject *traceback
+
+
+cdef InFlight set_aside() noexcept:
+    cdef InFlight error
+    PyErr_Fetch(&error.kind, &error.value, &error.traceback)
+    return error
+
+
+cdef void put_back(InFlight error) noexcept:
+    PyErr_Restore(error.kind, error.value, error.traceback)
+
+
 # Each entry from C asks Py_IsInitialized before it takes the GIL. That matters only if atexit never ran ours, as when
 # the first import of cukeep was itself inside an atexit function.
 cdef void let_go(void *token) noexcept nogil:
@@ -98,7 +121,9 @@ cdef void let_go(void *token) noexcept nogil:
 
 
 cdef void drop_entry(void *token) noexcept with gil:
+    cdef InFlight error = set_aside()
     kept.pop(<uintptr_t>token, None)
+    put_back(error)
 
 
 @cython.internal

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import threading
 import weakref
 
 from support import (
@@ -21,6 +22,7 @@ from support import (
 
 import cukeep
 from cukeep import HOST
+from cukeep import ctypes as raw
 
 
 class Recorder(list):
@@ -208,3 +210,73 @@ def test_the_interpreters_runtime_takes_only_what_enters_python():
     for handle in handles:
         handle.close()
     assert (destructor, noted(), cukeep.get_counters().abandoned) == ([], [4], 3)
+
+
+def test_an_adoption_refused_for_the_interpreters_sake_is_never_released():
+    destructor, plugin = Recorder(), cukeep.Runtime("plugin")
+    cukeep.interpreter_runtime().shutdown()
+    with raises(cukeep.RuntimeDownError):
+        cukeep.adopt(1, destructor, runtime=plugin)
+    plugin.shutdown(release=True)
+    assert destructor == [] and cukeep.get_counters().live == 0
+
+
+def test_a_shutdown_meets_a_handle_whose_deallocation_was_put_off():
+    """CPython does that to what lies about 50 containers deep."""
+
+    class ShutsDown:
+        def __del__(self):
+            plugin.shutdown(release=True)
+
+    seen, depths = [], range(40, 60)
+    for depth in depths:
+        plugin = cukeep.Runtime("plugin")
+        nest = [ShutsDown(), [cukeep.adopt(depth, seen.append, runtime=plugin)]]
+        for _ in range(depth):
+            nest = [nest]
+        del nest
+    assert seen == list(depths)
+
+
+def test_a_collection_inside_close_closes_the_same_handle():
+    seen, closing, thresholds = [], [], range(1, 10)
+    gc.callbacks.append(lambda phase, details: closing and closing.pop().close())
+    for threshold in thresholds:
+        handle = cukeep.adopt(threshold, seen.append)
+        gc.collect()
+        gc.set_threshold(threshold)
+        closing.append(handle)
+        handle.close()
+        closing.clear()
+    assert seen == list(thresholds)
+
+
+def test_a_release_leaves_a_propagating_exception_alone():
+    pointer = ctypes.c_void_p
+    capsule = ctypes.PYFUNCTYPE(ctypes.py_object, pointer, pointer, pointer)(("PyCapsule_New", ctypes.pythonapi))
+    calls, memory = Recorder(), cukeep.Buffer(256, allocator=cukeep.Allocator(HOST))
+    for make in (
+        lambda: cukeep.adopt(1, calls),
+        lambda: cukeep.Buffer(8, allocator=cukeep.CallbackAllocator(lambda size, stream: memory.data, calls, HOST)),
+    ):
+        last = ctypes.c_uint64()
+        with make() as owner:
+            assert raw.cukeep_clone(owner.id, ctypes.byref(last)) == 0
+        # The capsule stands for a binding's object, whose finalizer destroys the id as the stack unwinds.
+        native.set_later(raw.cukeep_destroy, pointer(last.value))
+        with raises(ZeroDivisionError):
+            print(capsule(1, None, native.call_later), 1 / 0)
+    assert [arguments[0] for arguments in calls] == [1, memory.data]
+
+
+def test_a_runtime_can_be_left_after_its_object_is_closed():
+    cukeep.set_wait_limit(20)
+    plugin, errors = cukeep.Runtime("plugin"), []
+    with plugin.clone() as entered:
+        entered.enter()
+    entered.leave()
+    threading.excepthook = errors.append
+    other = threading.Thread(target=plugin.shutdown)
+    other.start()
+    other.join()
+    assert errors == []

@@ -9,6 +9,7 @@ import importlib
 import itertools
 import os
 import shutil
+import subprocess
 import sys
 import threading
 import warnings
@@ -175,6 +176,25 @@ def test_a_newer_atexit_function_can_still_use_callables():
     seen = []
     handle = cukeep.adopt(1, seen.append)
     atexit.register(lambda: handle.close() or seen == [1] or os._exit(3))
+
+
+OLDER_ATEXIT_FUNCTION = """
+import atexit, ctypes, mmap
+atexit.register(lambda: print(view[0]))
+import cukeep
+
+def make_allocator():
+    memory = mmap.mmap(-1, 4096)
+    address = lambda size, stream: ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    return cukeep.CallbackAllocator(address, print, cukeep.HOST)
+
+view = memoryview(cukeep.Buffer(8, allocator=make_allocator()))
+view[0] = 7
+"""
+
+
+def test_an_older_atexit_function_can_read_memory_that_a_callback_owns():
+    assert subprocess.check_output([sys.executable, "-Sc", OLDER_ATEXIT_FUNCTION], timeout=60) == b"7\n"
 
 
 # A destroy that blocks.
