@@ -24,6 +24,7 @@ if(CUKEEP_BUILD_TESTS)
   find_path(CUKEEP_CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_wheel_headers} REQUIRED
             DOC "The folder of NVIDIA's cuda.h, for the simulated driver")
   add_subdirectory(c-tests)
+  add_subdirectory(benches)
 endif()
 
 add_subdirectory(gpu-check)

@@ -28,9 +28,9 @@
  * cukeep_last_error has the cause in words. At most 33,554,431 ids and objects without ids can exist at once.
  *
  * NOT PROMISED. A native pointer used after its last id is destroyed; memory used on a stream that was never declared;
- * a reset that races with a call; pthread_cancel inside a call. Unless a hold covers it: a capture on a stream that
- * cukeep has never seen, or one that begins while a release is running. A capture that begins while another thread
- * takes blocks of that stream from a pool.
+ * a reset that races with a call; pthread_cancel inside a call; a host so full that cukeep's own records outgrow its
+ * reserve of up to 16 MiB. Unless a hold covers it: a capture on a stream that cukeep has never seen, or one that
+ * begins while a release is running. A capture that begins while another thread takes that stream's blocks from a pool.
  *
  * Generated from src/ffi by `cargo run --example generate`. SPDX-License-Identifier: MIT OR Apache-2.0 */
 

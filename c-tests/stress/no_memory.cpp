@@ -33,12 +33,13 @@ void check_refused_at_the_cap(const std::function<cukeep_status(uint64_t *)> &cr
 
 } // namespace
 
-CASE(a_buffer_is_refused, each("STACK", {"plain", "pool"})) {
+CASE(a_buffer_is_refused, each("STACK", {"plain", "pool"}), each("SIZE", {"256", "4096", "1048576"})) {
+    const size_t size = std::stoul(parameter("SIZE"));
     const cukeep_allocator allocator =
         GET(cukeep_allocator_create_from_description, CUKEEP_HOST, parameter("STACK").c_str());
     check_refused_at_the_cap([=](uint64_t *id) {
         cukeep_buffer buffer{};
-        const cukeep_status status = cukeep_buffer_create(allocator, MIB, DEFAULT_STREAM, &buffer);
+        const cukeep_status status = cukeep_buffer_create(allocator, size, DEFAULT_STREAM, &buffer);
         return *id = buffer.id, status;
     });
 }

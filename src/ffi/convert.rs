@@ -7,6 +7,7 @@ use super::status::{CUKEEP_OK, cukeep_status};
 use crate::error::{Result, error, refuse};
 use crate::gate;
 use crate::os;
+use crate::os::reserve;
 use crate::registry::{self, Id, Kind, Thread};
 use crate::resource::stream::Stream;
 
@@ -82,7 +83,7 @@ pub unsafe fn create<T: From<Id>>(
     work: impl FnOnce(&Thread) -> Result<Id>,
 ) -> cukeep_status {
     // SAFETY: promised by the caller.
-    unsafe { produce(function, out, |thread| work(thread).map(T::from)) }
+    unsafe { produce(function, out, |thread| reserve::check().and_then(|()| work(thread)).map(T::from)) }
 }
 
 /// `guard::access` for an export with one output.

@@ -7,6 +7,7 @@ use super::types::{cukeep_event, cukeep_runtime, cukeep_stream};
 use super::{convert, guard};
 use crate::device::{IMPOSSIBLE_SIZE, Ownership, StreamOptions};
 use crate::error::{Result, refuse};
+use crate::os::reserve;
 use crate::registry::runtime::{Callback, Scope};
 use crate::registry::{Id, Kind};
 use crate::resource::event::Event;
@@ -143,6 +144,7 @@ pub unsafe extern "C" fn cukeep_stream_enqueue(
     guard::call("cukeep_stream_enqueue", |thread| {
         let (stream, runtime) = (Stream::find(thread, Id(stream.id))?, Scope::find(thread, Id(runtime.id))?);
         let function = convert::function(function, "the function")?;
+        reserve::check()?;
         // SAFETY: the header's rule for functions.
         stream.enqueue(unsafe { Callback::new(thread, &runtime, function, argument as usize) }?)
     })

@@ -12,6 +12,7 @@ use crate::device::Memory;
 use crate::error::{Error, Result, Status, error};
 use crate::os::fork::{self, PerProcess};
 use crate::os::hash::{IntMap, mix};
+use crate::os::reserve;
 use crate::os::sync::Lock;
 use crate::registry::counters::Count;
 use crate::registry::{self, Held, Id, Parked, Thread, Token, Vacancy};
@@ -150,6 +151,7 @@ fn unknown(address: usize) -> Error {
 
 #[inline(always)]
 pub fn malloc(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<usize> {
+    reserve::check()?;
     let vacancy = Vacancy::new(thread)?;
     let allocator = Allocator::find(thread, allocator)?;
     let stream = Stream::find_on(thread, stream, &allocator.device)?;

@@ -6,6 +6,7 @@ pub mod exit;
 pub mod fork;
 pub mod hash;
 pub mod loader;
+pub mod reserve;
 pub mod sync;
 pub mod thread;
 pub mod wait;

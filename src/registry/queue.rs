@@ -1,5 +1,6 @@
 //! The release queue. Pushing takes no lock; the reaper and any thread that flushes work it off together.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
@@ -74,6 +75,18 @@ struct Lists {
     newest: Ticket,
 }
 
+impl Lists {
+    /// One of those waiting while there are `polls` left, then the fresh ones up to `newest`.
+    fn next(&mut self, polls: &mut usize, newest: Ticket) -> Option<Entry> {
+        *polls = self.waiting.len().min(*polls);
+        if *polls > 0 {
+            *polls -= 1;
+            return self.waiting.pop_front();
+        }
+        if self.fresh.front()?.ticket <= newest { self.fresh.pop_front() } else { None }
+    }
+}
+
 #[derive(Default)]
 pub struct Queue {
     pub inbox: Inbox,
@@ -129,41 +142,37 @@ pub(super) fn collect(thread: &Thread) -> Ticket {
 
 /// Tries each release up to `newest` once. Returns whether there was any.
 pub(super) fn work(thread: &Thread, newest: Ticket) -> bool {
-    let polls = thread.registry.queue.lists.lock().waiting.len();
-    let polled = (0..polls).take_while(|_| run_one(thread, |lists| lists.waiting.pop_front())).count();
-    let fresh = |lists: &mut Lists| {
-        if lists.fresh.front()?.ticket <= newest { lists.fresh.pop_front() } else { None }
-    };
-    polled + std::iter::repeat(()).take_while(|()| run_one(thread, fresh)).count() > 0
-}
-
-/// Takes one entry at a time, so that a destructor that blocks holds up nothing but itself.
-fn run_one(thread: &Thread, pick: impl FnOnce(&mut Lists) -> Option<Entry>) -> bool {
-    if thread.is_held() || gate::is_exiting() || thread.is_inherited() {
-        return false;
-    }
     let lists = &thread.registry.queue.lists;
-    let mut guard = lists.lock();
-    let Some(Entry { object, ticket, .. }) = pick(&mut guard) else { return false };
-    guard.running.push(ticket);
-    drop(guard);
-    thread.count(Count::Queued, -1);
-    let finish = || {
-        if !thread.is_inherited() {
-            let running = &mut lists.lock().running;
-            running.swap_remove(running.iter().position(|&other| other == ticket).expect("it was listed above"));
+    let running = Cell::new(None);
+    let finish = |lists: &mut Lists| {
+        if let Some(position) = running.take().and_then(|ours| lists.running.iter().position(|&ticket| ticket == ours))
+        {
+            lists.running.swap_remove(position);
         }
     };
-    let _finish = Finally(&finish);
-    thread.pending.push(object);
-    thread.with_rescue(&finish, || {
-        release::run_pending(thread, |object, wait| {
-            thread.count(Count::Queued, 1);
-            lists.lock().waiting.push_back(Entry { object, ticket, wait: Some(wait) });
-            reaper::resume(thread);
-        });
+    let give_up = || _ = (!thread.is_inherited() && running.get().is_some()).then(|| finish(&mut lists.lock()));
+    let _give_up = Finally(&give_up);
+    let (mut polls, mut has_worked) = (lists.lock().waiting.len(), false);
+    thread.with_rescue(&give_up, || {
+        // One entry at a time, so that a destructor that blocks holds up nothing but itself.
+        while !(thread.is_held() || gate::is_exiting() || thread.is_inherited()) {
+            let mut guard = lists.lock();
+            finish(&mut guard);
+            let Some(Entry { object, ticket, .. }) = guard.next(&mut polls, newest) else { break };
+            guard.running.push(ticket);
+            drop(guard);
+            running.set(Some(ticket));
+            has_worked = true;
+            thread.count(Count::Queued, -1);
+            thread.pending.push(object);
+            release::run_pending(thread, |object, wait| {
+                thread.count(Count::Queued, 1);
+                lists.lock().waiting.push_back(Entry { object, ticket, wait: Some(wait) });
+                reaper::resume(thread);
+            });
+        }
     });
-    true
+    has_worked
 }
 
 /// Takes the objects that a takedown has marked out of the queue, and drops the queue's references to them.

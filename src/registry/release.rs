@@ -80,7 +80,7 @@ pub fn defer(thread: &Thread) {
 }
 
 /// Runs `work`, and queues what it leaves pending. What was pending before stays with the call that owns it.
-#[inline]
+#[inline(always)]
 pub fn deferring<R>(thread: &Thread, work: impl FnOnce() -> R, before_queueing: impl FnOnce()) -> R {
     let outer = (thread.pending.first.take(), thread.pending.last.take());
     let result = work();

@@ -4,7 +4,7 @@ mod event;
 mod stream;
 mod workers;
 
-use std::alloc::{self, Layout};
+use std::alloc::{GlobalAlloc, Layout, System};
 
 use super::backend::{Backend, Memory, RawEvent, RawStream, StreamOptions};
 use crate::error::{Result, error, refuse};
@@ -38,8 +38,8 @@ impl Backend for Host {
     }
 
     fn allocate(&self, _: Memory, size: usize) -> Result<usize> {
-        // SAFETY: the layout is not empty.
-        let address = unsafe { alloc::alloc(layout(size)?) };
+        // SAFETY: the layout is not empty. The user's memory does not draw on our reserve.
+        let address = unsafe { System.alloc(layout(size)?) };
         if address.is_null() {
             refuse!(OutOfMemory, "the host could not allocate {size} bytes");
         }
@@ -48,7 +48,7 @@ impl Backend for Host {
 
     unsafe fn free(&self, _: Memory, address: usize, size: usize) -> Result<()> {
         // SAFETY: the caller passes what `allocate` returned for this size.
-        unsafe { alloc::dealloc(address as *mut u8, layout(size)?) };
+        unsafe { System.dealloc(address as *mut u8, layout(size)?) };
         Ok(())
     }
 }

@@ -181,6 +181,11 @@ impl<S: Clone, C> Books<S, C> {
         }
     }
 
+    /// Whether the host has memory for another chunk's node and a split.
+    pub fn can_split(&mut self) -> bool {
+        self.nodes.try_reserve(2).is_ok()
+    }
+
     #[inline(always)]
     fn new_node(&mut self, node: Node) -> u32 {
         match self.unused_nodes {
@@ -325,7 +330,7 @@ impl<S: Clone, C> Books<S, C> {
             (Some(own), Some(clean)) if self.size_of(clean) < self.size_of(own) => clean,
             (own, clean) => own.or(clean)?,
         };
-        Some(self.take_from(index, size))
+        self.can_split().then(|| self.take_from(index, size))
     }
 
     /// Constant time.

@@ -248,6 +248,9 @@ impl Pool {
     fn miss(&self, thread: &Thread, size: usize, own: &Arc<Timeline>) -> Result<Taken> {
         let mut patience = Patience::new();
         loop {
+            if !self.books.lock().can_split() {
+                refuse!(OutOfMemory, "there is no host memory left for the pool's books");
+            }
             self.collect(Some(own))?;
             let (reserved, in_books) = (self.reserved.load(Acquire), self.books.lock().size);
             if let Some(taken) = self.gather(size, own) {
