@@ -57,7 +57,7 @@ cdef PyMethodDef adopt_definition = PyMethodDef(
 globals()["adopt"] = PyCFunction_NewEx(&adopt_definition, NULL, __name__)
 
 
-cdef int link(Handle handle, uint64_t parent) except -1:
+cdef int link(Object handle, uint64_t parent) except -1:
     """If a shutdown takes the parent just now, the handle, which would have been taken too, is leaked."""
     cdef cukeep_status status = cukeep_depend(handle._id, parent)
     if status != CUKEEP_OK:
@@ -151,11 +151,8 @@ cdef object CollectableHandle = type("Handle", (CallableOwner,), {"__slots__": (
 cdef Handle take_python(uintptr_t native, function, uint64_t scope):
     cdef CallableOwner handle = CollectableHandle.__new__(CollectableHandle)
     cdef cukeep_handle out = cukeep_handle(0)
-    cdef uint64_t python = interpreter()
+    cdef uint64_t python = interpreter_as_parent() if scope != 0 else interpreter()
     cdef cukeep_runtime runtime = cukeep_runtime(scope or python)
-    if scope != 0:
-        # Raises if the interpreter's runtime is down, while the pointer can still be left to the caller.
-        Object.from_id(python)
     handle.function = function
     handle.token = keep(<uintptr_t><PyObject *>handle)
     check_kept(

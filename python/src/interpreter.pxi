@@ -31,6 +31,12 @@ cdef uint64_t interpreter() except 0:
     return interpreter_id
 
 
+cdef uint64_t interpreter_as_parent() except 0:
+    """Raises if the runtime is down, which an edge to it would tell only when the adoption can no longer be undone."""
+    Object.from_id(interpreter())
+    return interpreter()
+
+
 cdef void forget_interpreter() noexcept nogil:
     global interpreter_id
     interpreter_id = 0
@@ -132,12 +138,16 @@ cdef class Keeper(Object):
 
     cdef uintptr_t token
 
-    def __init__(self, entry):
+    def __init__(self, entry, Object scope=None):
+        """With a device's runtime as `scope`, the object is let go with that device's context current."""
         cdef cukeep_handle out = cukeep_handle(0)
-        cdef cukeep_runtime runtime = cukeep_runtime(interpreter())
+        cdef uint64_t python = interpreter() if scope is None else interpreter_as_parent()
+        cdef cukeep_runtime runtime = cukeep_runtime(python if scope is None else scope.open_id())
         self.token = keep(entry)
         check_kept(cukeep_handle_adopt(runtime, <void *>self.token, let_go, 0, &out), self.token)
         self._id = out.id
+        if scope is not None:
+            link(self, python)
 
     cdef int tie(self, Object child) except -1:
         """Leaves the handle to `child` alone."""

@@ -53,7 +53,7 @@ cdef class Stream(Object):
         if device == CUKEEP_HOST:
             raise InvalidArgumentError("a CUDA stream cannot be used as a stream of the host")
         made.wrap(False, device, integer_of(native))
-        Keeper(source).tie(made)
+        Keeper(source, device_runtime(device)).tie(made)
         return made
 
     @classmethod

@@ -139,7 +139,6 @@ def test_a_foreign_stream_is_kept_for_its_dependants():
         0,
         native,
     )
-    foreign.destroy = lambda native: (use_context(), cuda.cuStreamDestroy_v2(native))
     del foreign
     handle.close()
     gc.collect()
@@ -148,6 +147,22 @@ def test_a_foreign_stream_is_kept_for_its_dependants():
     buffer.close()
     cukeep.flush()
     assert reference() is None and cuda.cusim_live_count(SIM_STREAM) == 0
+
+
+def test_a_foreign_stream_is_let_go_with_its_context_current():
+    borrowed = cukeep.Stream.borrow(UnprotectedStream())
+    cuda.cuCtxSetCurrent(None)
+    borrowed.close()
+    assert cuda.cusim_live_count(SIM_STREAM) == 0
+
+
+def test_a_foreign_stream_goes_with_the_interpreters_runtime():
+    foreign = UnprotectedStream()
+    buffer = Buffer(8, stream=foreign)
+    cukeep.interpreter_runtime().shutdown()
+    for use in (lambda: buffer.data, lambda: cukeep.Stream.borrow(foreign)):
+        with raises(cukeep.RuntimeDownError):
+            use()
 
 
 def test_the_host_and_cuda_do_not_swap_streams():
