@@ -208,7 +208,7 @@ impl<'a> Session<'a> {
         self.live_ids().len() + kept.map(|object| weight(object.kind)).sum::<usize>() + OVERHEAD
     }
 
-    pub fn may_be_full(&self) -> bool {
+    fn may_be_full(&self) -> bool {
         self.slots_in_use() + self.slots_taken / GENERATIONS >= SLOTS
     }
 

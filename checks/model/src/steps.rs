@@ -21,7 +21,6 @@ fn create_logging(upstream: cukeep_allocator, number: usize) -> Result<u64, cuke
 
 impl Session<'_> {
     pub fn step(&mut self) {
-        self.keep_room();
         match self.input.below(64) {
             0..8 => self.adopt(),
             8..19 => {
@@ -105,7 +104,6 @@ impl Session<'_> {
     fn churn(&mut self) {
         let keeps = self.input.one_in(4);
         for _ in 0..self.input.below(64) {
-            self.keep_room();
             let native = self.model.objects.len() as *mut c_void;
             let result = get!(cukeep_handle_adopt(PROCESS, native, Some(foreign::destructor), 0));
             let Some(id) = self.expect_room("churn", 1, result, &[]) else { return };
@@ -271,8 +269,7 @@ impl Session<'_> {
     fn allocate(&mut self) {
         let ((allocator, first), (stream, second)) = (self.required(Kind::Allocator), self.optional(Kind::Stream));
         let (from, on) = (cukeep_allocator { id: allocator.id }, cukeep_stream { id: stream.id });
-        let (size, is_raw) =
-            (self.input.pick(&[0, 1, 256, 257, 5000]).unwrap(), self.input.one_in(2) && !self.may_be_full());
+        let (size, is_raw) = (self.input.pick(&[0, 1, 256, 257, 5000]).unwrap(), self.input.one_in(2));
         let result =
             if is_raw { get!(cukeep_malloc(from, size, on)) } else { get!(cukeep_buffer_create(from, size, on)) };
         let what = ("allocate", size, is_raw, allocator, stream);
@@ -312,13 +309,6 @@ impl Session<'_> {
         self.model.objects[object].owners = 0;
         self.pointers.retain(|&other| other != object);
         self.check();
-    }
-
-    /// Freeing a pool's pointer may need a slot, so none is kept until the table is full.
-    fn keep_room(&mut self) {
-        while !self.pointers.is_empty() && self.may_be_full() {
-            self.free();
-        }
     }
 
     fn use_on(&mut self) {
