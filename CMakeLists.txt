@@ -11,7 +11,9 @@ option(CUKEEP_BUILD_EXAMPLES "Build the examples and the demo" OFF)
 
 include(cmake/library.cmake)
 include(cmake/install.cmake)
-add_subdirectory(shim)
+if(NOT WIN32)
+  add_subdirectory(shim)
+endif()
 
 if(CUKEEP_BUILD_TESTS OR CUKEEP_BUILD_EXAMPLES)
   enable_language(CXX)
@@ -24,10 +26,14 @@ if(CUKEEP_BUILD_TESTS)
   find_path(CUKEEP_CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_wheel_headers} REQUIRED
             DOC "The folder of NVIDIA's cuda.h, for the simulated driver")
   add_subdirectory(c-tests)
-  add_subdirectory(benches)
+  if(NOT CMAKE_CROSSCOMPILING)
+    add_subdirectory(benches)
+  endif()
 endif()
 
-add_subdirectory(gpu-check)
+if(NOT WIN32)
+  add_subdirectory(gpu-check)
+endif()
 
 if(SKBUILD_PROJECT_NAME STREQUAL "cukeep")
   add_subdirectory(python)

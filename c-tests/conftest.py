@@ -17,8 +17,15 @@ from pathlib import Path
 import pytest
 
 BUILD = Path(os.environ.get("CUKEEP_BUILD_DIR", Path(__file__).parents[1] / "build")).resolve()
+# What runs the programs of a cross build.
+EMULATOR = shlex.split(os.environ.get("CUKEEP_EMULATOR", ""))
+FOR_WINDOWS = (BUILD / "lib/cukeep.dll").exists()
+SEARCH_PATH, SEPARATOR = ("WINEPATH", ";") if FOR_WINDOWS else ("LD_LIBRARY_PATH", ":")
 DEFAULT_TIME_LIMIT = 30
+SLOWNESS = 10 if EMULATOR else 1
 SKIPPED = 77
+
+collect_ignore = [] if FOR_WINDOWS else ["windows"]
 
 
 @dataclass
@@ -41,7 +48,7 @@ class Case:
     def environment(self) -> dict[str, str]:
         settings = dict(text.replace("{build}", str(BUILD)).split("=", 1) for text in self.options.get("env", []))
         if folders := [str(BUILD / folder) for folder in self.options.get("library_path", [])]:
-            settings["LD_LIBRARY_PATH"] = ":".join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
+            settings[SEARCH_PATH] = SEPARATOR.join(filter(None, [*folders, os.environ.get(SEARCH_PATH)]))
         return settings
 
 
@@ -56,7 +63,8 @@ class Outcome:
 
     def is_expected_of(self, twin: Case) -> bool:
         if "twin_signal" in twin.options:
-            return self.status == -twin.number("twin_signal", 0) and "hazard ahead" in self.stderr
+            number = twin.number("twin_signal", 0)
+            return self.status == (128 + number if FOR_WINDOWS else -number) and "hazard ahead" in self.stderr
         return self.status is not None and all(text in self.stderr for text in twin.options["twin_text"])
 
     def __str__(self) -> str:
@@ -87,7 +95,7 @@ def run(command: list[str], settings: dict[str, str], time_limit: int) -> Outcom
         ) as child,
     ):
         try:
-            stdout, stderr = child.communicate(timeout=time_limit)
+            stdout, stderr = child.communicate(timeout=time_limit * SLOWNESS)
         except BaseException as interruption:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
@@ -102,7 +110,7 @@ def built_cases() -> dict[Path, list[Case]]:
     """The cases of all built programs, by source file."""
     cases = defaultdict(list)
     for program in sorted(BUILD.glob("test-programs/*")):
-        listing = run([str(program), "--list"], {}, DEFAULT_TIME_LIMIT)
+        listing = run([*EMULATOR, str(program), "--list"], {}, DEFAULT_TIME_LIMIT)
         if listing.status != 0:
             raise pytest.Collector.CollectError(f"{program} --list {listing}")
         for line in listing.stdout.splitlines():
@@ -120,7 +128,7 @@ class CaseItem(pytest.Item):
     variant: dict[str, str]
 
     def runtest(self) -> None:
-        command = [str(self.case.program), self.case.name]
+        command = [*EMULATOR, str(self.case.program), self.case.name]
         settings = self.case.environment() | self.variant
         shown = shlex.join([f"{name}={value}" for name, value in settings.items()] + command)
         is_twin = "twin_text" in self.case.options or "twin_signal" in self.case.options
@@ -129,6 +137,8 @@ class CaseItem(pytest.Item):
             outcome = run(command, settings, self.case.number("time_limit", DEFAULT_TIME_LIMIT))
             if outcome.status == SKIPPED:
                 pytest.skip(outcome.stderr)
+            if EMULATOR and "qemu_plugin_vcpu_init_hook: assertion failed" in outcome.stderr:
+                pytest.skip("qemu 7 cannot start a thread in the forked child of a threaded process")
             if is_twin and outcome.is_expected_of(self.case):
                 return
             if not outcome.is_clean():

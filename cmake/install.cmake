@@ -5,6 +5,11 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH cukeep_lib_to_include "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+set(cukeep_runtime_dir "${CMAKE_INSTALL_LIBDIR}")
+if(WIN32)
+  set(cukeep_runtime_dir "${CMAKE_INSTALL_BINDIR}")
+  file(RELATIVE_PATH cukeep_lib_to_bin "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_BINDIR}")
+endif()
 set(generated "${PROJECT_BINARY_DIR}/package")
 configure_file("${CMAKE_CURRENT_LIST_DIR}/cukeep-config.cmake.in" "${generated}/cukeep-config.cmake" @ONLY)
 configure_file("${CMAKE_CURRENT_LIST_DIR}/cukeep.pc.in" "${generated}/cukeep.pc" @ONLY)
@@ -12,8 +17,8 @@ write_basic_package_version_file("${generated}/cukeep-config-version.cmake" COMP
 
 install(FILES include/cukeep.h include/cukeep.hpp include/cukeep_pmr.hpp include/cukeep_rmm.hpp
         DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(PROGRAMS "${cukeep_library_dir}/${cukeep_soname}" "${cukeep_library_dir}/${cukeep_link_name}"
-        DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+install(PROGRAMS "${cukeep_library_dir}/${cukeep_soname}" DESTINATION "${cukeep_runtime_dir}")
+install(PROGRAMS "${cukeep_library_dir}/${cukeep_link_name}" DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 install(FILES "${generated}/cukeep-config.cmake" "${generated}/cukeep-config-version.cmake"
         DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/cukeep")
 install(FILES "${generated}/cukeep.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

@@ -1,4 +1,6 @@
 # The first two also build alone, against an installed cukeep.
 add_subdirectory(c)
 add_subdirectory(cpp)
-add_subdirectory(demo)
+if(NOT WIN32)
+  add_subdirectory(demo)
+endif()

@@ -64,6 +64,7 @@ CASE(settings_by_position_or_name_in_any_case, on_both) {
     allocate(two, 4 * KIB);
     CHECK_EQ(statistics(two).current_bytes, 4 * KIB);
 
+    SKIP_ON_WINDOWS("a file's name cannot hold a bar");
     stack("logging(\"Odd (name), | =.csv\")");
     CHECK_EQ(access("Odd (name), | =.csv", F_OK), 0);
 }

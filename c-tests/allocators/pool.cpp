@@ -50,7 +50,7 @@ CASE(blocks_freed_in_any_order_coalesce, on_both, each("STREAMS", {"1", "3"})) {
     for (int round = 0; round < 20; ++round) {
         std::vector<char *> blocks;
         for (size_t left = MIB; left > 0;) {
-            const size_t size = std::min(left, 256 * (1 + random() % 64));
+            const size_t size = std::min<size_t>(left, 256 * (1 + random() % 64));
             blocks.push_back(allocate(arena, size, streams[random() % streams.size()]));
             left -= size;
         }

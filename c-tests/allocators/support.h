@@ -144,7 +144,7 @@ private:
         if (size > self.capacity_ - self.bytes) return nullptr;
         void *start = nullptr;
         if (is_host()) {
-            CHECK_EQ(posix_memalign(&start, 256, size + self.skew_), 0);
+            start = operator new(size + self.skew_, ALIGNMENT);
         } else {
             CUdeviceptr address;
             CHECK_CUDA(cuMemAlloc(&address, size + self.skew_));
@@ -161,7 +161,7 @@ private:
         CHECK_EQ(self.sizes_[pointer], size);
         self.sizes_.erase(pointer);
         void *start = static_cast<char *>(pointer) - self.skew_;
-        is_host() ? std::free(start) : CHECK_CUDA(cuMemFree(CUdeviceptr(start)));
+        is_host() ? operator delete(start, ALIGNMENT) : CHECK_CUDA(cuMemFree(CUdeviceptr(start)));
         self.bytes -= size;
     }
 

@@ -6,7 +6,10 @@ namespace {
 // Runs `check` in an exit handler. The case fails unless it gets that far.
 void at_exit(const Action &check) {
     static const Action *saved = new Action(check);
-    CHECK_EQ(std::atexit([] { (*saved)(), _exit(0); }), 0);
+    CHECK_EQ(std::atexit([] { (*saved)(), harness::end_process(0); }), 0);
+#ifdef _WIN32
+    new_runtime(); // Only this puts cukeep's handler ahead of a later one of the program's own.
+#endif
     std::exit(1);
 }
 
@@ -45,6 +48,7 @@ CASE(creation_is_refused) {
 }
 
 CASE(creation_is_refused_when_it_is_the_first_call_of_the_process) {
+    SKIP_ON_WINDOWS("an exit handler that the program registers last runs before cukeep's");
     at_exit([] { check_creation_refused(CUKEEP_ERROR_EXITING); });
 }
 

@@ -89,6 +89,7 @@ CASE(the_reaper_starts_on_need_ends_when_idle_and_starts_again) {
 }
 
 CASE(the_librarys_threads_block_signals_and_the_callers_mask_is_kept, each("THREAD", {"reaper", "worker"})) {
+    SKIP_ON_WINDOWS("there are no signal masks");
     const Action check_mask = [] {
         const sigset_t blocked = blocked_signals();
         for (int signal : {SIGINT, SIGTERM, SIGHUP, SIGALRM, SIGCHLD, SIGUSR1, SIGPROF, SIGRTMIN}) {

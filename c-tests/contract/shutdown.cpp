@@ -262,8 +262,8 @@ CASE(a_destructor_that_it_runs_may_destroy_anything) {
 CASE(it_takes_a_callback_allocator_with_its_pool_and_memory, both_modes) {
     const cukeep_runtime runtime = new_runtime();
     static std::atomic<int> chunks;
-    const auto allocate = +[](void *, size_t size, void *) { return ++chunks, std::aligned_alloc(256, size); };
-    const auto release = +[](void *, void *pointer, size_t, void *) { --chunks, std::free(pointer); };
+    const auto allocate = +[](void *, size_t size, void *) { return ++chunks, operator new(size, ALIGNMENT); };
+    const auto release = +[](void *, void *pointer, size_t, void *) { --chunks, operator delete(pointer, ALIGNMENT); };
     const cukeep_allocator pool =
         pool_over(GET(cukeep_allocator_create_callback, CUKEEP_HOST, runtime, allocate, release, nullptr, 0), MIB, MIB);
     const cukeep_buffer buffer = GET(cukeep_buffer_create, pool, KIB, DEFAULT_STREAM);

@@ -7,7 +7,7 @@ target_include_directories(test_options INTERFACE
   "${CMAKE_CURRENT_SOURCE_DIR}" "$<TARGET_PROPERTY:cukeep::cukeep,INTERFACE_INCLUDE_DIRECTORIES>")
 target_link_libraries(test_options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(harness OBJECT main.cpp)
+add_library(harness OBJECT main.cpp $<IF:$<PLATFORM_ID:Windows>,../windows/harness.cpp,linux.cpp>)
 target_link_libraries(harness PUBLIC test_options)
 target_precompile_headers(harness PRIVATE harness.h)
 

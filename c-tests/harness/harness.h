@@ -66,6 +66,11 @@ void hazard_ahead();
 void hang_ahead();
 // Ends the case as skipped, with a reason that pytest shows.
 [[noreturn]] void skip(const char *reason);
+#ifdef _WIN32
+#define SKIP_ON_WINDOWS(reason) skip("on Windows, " reason)
+#else
+#define SKIP_ON_WINDOWS(reason) void()
+#endif
 
 // ---- Checks. A failed one ends the process at once, on any thread, and runs no exit handler. ----
 
@@ -115,6 +120,11 @@ void join_child(pid_t child);
 
 namespace harness {
 
+void prepare_process();
+// Runs no handler.
+[[noreturn]] void end_process(int status);
+// Absolute, with forward slashes.
+std::string program_path();
 bool add_case(const char *file, const char *name, void (*body)(), std::initializer_list<Option> options);
 [[noreturn]] void fail(const char *file, int line, const std::string &what);
 void check_contains(const char *file, int line, const std::string &text, const std::string &part);
@@ -126,7 +136,7 @@ template <class T> std::string show(const T &value) {
         return '"' + std::string(value) + '"';
     } else if constexpr (std::is_convertible_v<const T &, const void *>) {
         char text[32];
-        std::snprintf(text, sizeof text, "%p", static_cast<const void *>(value));
+        std::snprintf(text, sizeof text, "%#jx", reinterpret_cast<uintmax_t>(static_cast<const void *>(value)));
         return text;
     } else {
         return std::to_string(value);

@@ -1,14 +1,7 @@
 // Runs one case, or lists them all for conftest.py. It calls nothing of cukeep's, so a program need not link it.
 #include "harness.h"
 
-#include <dirent.h>
-#include <linux/futex.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-
 #include <chrono>
-#include <climits>
 
 namespace {
 
@@ -57,31 +50,15 @@ std::string parameter(const char *name) {
 }
 
 std::string build_path(const std::string &relative) {
-    char program[PATH_MAX];
-    CHECK(realpath("/proc/self/exe", program));
-    std::string path = program;
+    const std::string path = harness::program_path();
     return path.substr(0, path.rfind("test-programs/")) + relative;
 }
 
 void hazard_ahead() { std::fputs("hazard ahead\n", stderr); }
 
-void hang_ahead() {
-    hazard_ahead();
-    ualarm(300'000, 0);
-}
-
 void skip(const char *reason) {
     std::fputs(reason, stderr);
-    _exit(77);
-}
-
-void Latch::open() {
-    state_ = 1;
-    syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
-}
-
-void Latch::wait() {
-    while (!is_open()) syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, 0, nullptr, nullptr, 0);
+    harness::end_process(77);
 }
 
 bool eventually(const std::function<bool()> &condition) { return reaches(true, condition, std::chrono::seconds(10)); }
@@ -105,31 +82,6 @@ void on_threads(int count, const std::function<void(int)> &body) {
 
 void on_thread(const std::function<void()> &body) { std::thread(body).join(); }
 
-int thread_count() {
-    DIR *tasks = opendir("/proc/self/task");
-    CHECK(tasks);
-    int count = 0;
-    while (const dirent *task = readdir(tasks)) count += task->d_name[0] != '.';
-    closedir(tasks);
-    return count;
-}
-
-void in_child(const std::function<void()> &body) {
-    const pid_t child = fork();
-    if (child == 0) {
-        body();
-        std::exit(0);
-    }
-    join_child(child);
-}
-
-void join_child(pid_t child) {
-    CHECK(child > 0);
-    int wait_status = -1;
-    CHECK_EQ(waitpid(child, &wait_status, 0), child);
-    CHECK_EQ(wait_status, 0);
-}
-
 bool harness::add_case(const char *file, const char *name, void (*body)(), std::initializer_list<Option> options) {
     std::string stem = file;
     stem.erase(stem.rfind('.')).erase(0, stem.rfind('/') + 1);
@@ -141,7 +93,7 @@ bool harness::add_case(const char *file, const char *name, void (*body)(), std::
 
 void harness::fail(const char *file, int line, const std::string &what) {
     std::fprintf(stderr, "%s:%d: check failed: %s\n", file, line, what.c_str());
-    _exit(1);
+    end_process(1);
 }
 
 void harness::check_contains(const char *file, int line, const std::string &text, const std::string &part) {
@@ -149,8 +101,7 @@ void harness::check_contains(const char *file, int line, const std::string &text
 }
 
 int main(int argc, char **argv) {
-    const rlimit no_core_dumps{0, 0};
-    setrlimit(RLIMIT_CORE, &no_core_dumps);
+    harness::prepare_process();
     const std::string wanted = argc == 2 ? argv[1] : "";
     if (wanted == "--list") {
         for (const Case &one : cases()) std::puts(one.listing.c_str());

@@ -36,6 +36,7 @@ auto call_for_output(const char *file, int line, const char *text, cukeep_status
 constexpr cukeep_runtime PROCESS{0};
 constexpr cukeep_stream DEFAULT_STREAM{0};
 constexpr size_t KIB = 1024, MIB = 1024 * KIB;
+constexpr std::align_val_t ALIGNMENT{256};
 
 using Action = std::function<void()>;
 

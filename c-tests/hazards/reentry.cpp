@@ -23,9 +23,12 @@ cukeep_allocator watched_memory() {
     };
     const auto allocate = +[](void *, size_t size, void *) {
         run_once(on_allocate);
-        return std::aligned_alloc(256, size);
+        return operator new(size, ALIGNMENT);
     };
-    const auto release = +[](void *, void *pointer, size_t, void *) { run_once(on_free), std::free(pointer); };
+    const auto release = +[](void *, void *pointer, size_t, void *) {
+        run_once(on_free);
+        operator delete(pointer, ALIGNMENT);
+    };
     return GET(cukeep_allocator_create_callback, CUKEEP_HOST, PROCESS, allocate, release, nullptr, 0);
 }
 

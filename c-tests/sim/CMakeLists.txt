@@ -30,8 +30,8 @@ target_include_directories(cusim SYSTEM PUBLIC "${CUKEEP_CUDA_INCLUDE_DIR}")
 target_include_directories(cusim PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 target_link_libraries(cusim PRIVATE Threads::Threads)
 # With -Bsymbolic, what cuGetProcAddress returns is the driver's own function, whatever has been preloaded.
-target_link_options(cusim PRIVATE
-  "LINKER:-z,nodelete,-Bsymbolic,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map")
+target_link_options(cusim PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete,-Bsymbolic>"
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map")
 set_target_properties(cusim PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${sim_output}"
   CXX_VISIBILITY_PRESET default UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <new>
 
 namespace {
 
@@ -102,13 +103,13 @@ void *fake_allocate(void *context, size_t size, void *) {
     const Call call;
     ++call.find(context).children;
     ++live;
-    return std::aligned_alloc(256, size);
+    return operator new(size, std::align_val_t{256});
 }
 
 void fake_free(void *context, void *pointer, size_t, void *) {
     const Call call;
     require(call.find(context).children-- > 0, "dead object");
-    std::free(pointer);
+    operator delete(pointer, std::align_val_t{256});
     --live;
 }
 

@@ -29,9 +29,7 @@ impl Library {
         Self::open(name, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS).or_else(|not_found| {
             let folders = env::var_os(SEARCH_PATH).unwrap_or_default();
             let mut files = env::split_paths(&folders).map(|folder| folder.join(name));
-            files
-                .find(|file| file.is_absolute() && file.is_file())
-                .map_or(Err(not_found), |file| Self::open_file(&file))
+            files.find(|file| file.has_root() && file.is_file()).map_or(Err(not_found), |file| Self::open_file(&file))
         })
     }
 
