@@ -180,6 +180,7 @@ typedef struct {
     size_t size;
     uint64_t in_use;
     uint64_t reserved;
+    /* Costs a search, which a `size` that ends before this field saves. */
     uint64_t largest_free;
 } cukeep_pool_usage;
 
@@ -306,7 +307,7 @@ cukeep_status cukeep_device_runtime(int32_t device, cukeep_runtime *out);
 cukeep_status cukeep_device_check(int32_t device);
 
 /* Gives back all that a device keeps idle: returned handles and streams, and the idle chunks of every pool. Blocks
- * as cukeep_destroy does, and queues where that would. */
+ * and queues as cukeep_allocator_trim does. */
 cukeep_status cukeep_device_trim(int32_t device);
 
 /* Creates a handle of "cublas", "cublaslt", "cusolver" (dense), "cusparse", "curand" (the default generator), "cufft"
@@ -540,7 +541,7 @@ cukeep_status cukeep_allocator_create_from_description(int32_t device, const cha
 cukeep_status cukeep_allocator_destroy(cukeep_allocator allocator);
 
 /* Makes each pool in a stack give back idle chunks for as long as it keeps `keep` bytes. Blocks as cukeep_destroy
- * does, and queues where that would. */
+ * does, and queues where that would; a driver pool is then left as it is. */
 cukeep_status cukeep_allocator_trim(cukeep_allocator allocator, size_t keep);
 
 /* An id, which the caller owns, for the device's default allocator. Unless one was set, the first call builds it from

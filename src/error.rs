@@ -114,6 +114,12 @@ impl Error {
     }
 }
 
+/// The user's text in quotes, cut short so that it leaves room for the rest of a message.
+pub fn quoted(text: &str, most: usize) -> String {
+    let cut = text.char_indices().nth(most).map_or(text, |(end, _)| &text[..end]);
+    format!("{cut:?}{}", if cut.len() < text.len() { "..." } else { "" })
+}
+
 /// `error!(Busy, "waited {n} ms")` makes an [`Error`].
 macro_rules! error {
     ($status:ident, $($words:tt)+) => {

@@ -105,7 +105,7 @@ SharedStream::~SharedStream() {
 Allocated allocate(int device, size_t size, void *stream) {
     auto entry = std::make_unique<Entry>(device, size);
     entry->allocator = cukeep::make<cukeep_device_get_allocator>(device);
-    cukeep_pool_usage usage{sizeof usage, 0, 0, 0};
+    cukeep_pool_usage usage{offsetof(cukeep_pool_usage, largest_free), 0, 0, 0};
     entry->is_pooled = cukeep_allocator_get_pool_usage(entry->allocator, &usage) == CUKEEP_OK;
     entry->own = share(device, stream);
     const cukeep_stream on = id_of(entry->own);

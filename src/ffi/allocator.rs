@@ -213,7 +213,7 @@ pub extern "C" fn cukeep_allocator_destroy(allocator: cukeep_allocator) -> cukee
 }
 
 /// Makes each pool in a stack give back idle chunks for as long as it keeps `keep` bytes. Blocks as cukeep_destroy
-/// does, and queues where that would.
+/// does, and queues where that would; a driver pool is then left as it is.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_allocator_trim(allocator: cukeep_allocator, keep: usize) -> cukeep_status {
     guard::call("cukeep_allocator_trim", |thread| Allocator::find(thread, Id(allocator.id))?.trim(thread, keep))

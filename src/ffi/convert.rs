@@ -47,6 +47,11 @@ impl<T> SizedOut<T> {
         Ok(Self(pointer, size))
     }
 
+    /// Whether the caller's struct reaches the field at this offset.
+    pub fn has(&self, offset: usize) -> bool {
+        self.1 > offset
+    }
+
     /// Writes the fields after the size that both sides know, and zeros over those that only the caller does.
     pub fn set(self, value: &T) {
         let (to, header) = (self.0.cast::<u8>(), size_of::<usize>());

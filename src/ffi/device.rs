@@ -36,7 +36,7 @@ pub extern "C" fn cukeep_device_check(device: i32) -> cukeep_status {
 }
 
 /// Gives back all that a device keeps idle: returned handles and streams, and the idle chunks of every pool. Blocks
-/// as cukeep_destroy does, and queues where that would.
+/// and queues as cukeep_allocator_trim does.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_device_trim(device: i32) -> cukeep_status {
     guard::call("cukeep_device_trim", |thread| {

@@ -1,6 +1,7 @@
 //! What allocators can tell. Each call finds the topmost layer of its kind in a stack.
 
 use std::ffi::{c_char, c_void};
+use std::mem::offset_of;
 
 use super::convert::{self, SizedOut};
 use super::guard;
@@ -21,6 +22,7 @@ pub struct cukeep_pool_usage {
     pub size: usize,
     pub in_use: u64,
     pub reserved: u64,
+    /// Costs a search, which a `size` that ends before this field saves.
     pub largest_free: u64,
 }
 
@@ -88,17 +90,20 @@ pub unsafe extern "C" fn cukeep_allocator_get_pool_usage(
     allocator: cukeep_allocator,
     out: *mut cukeep_pool_usage,
 ) -> cukeep_status {
-    let read = |allocator: &Allocator| {
-        let Usage { in_use, reserved, largest_free } = Pool::of(allocator)?.usage();
-        Ok(cukeep_pool_usage {
+    guard::access("cukeep_allocator_get_pool_usage", |thread| {
+        // SAFETY: the header's rule for pointers.
+        let out = unsafe { SizedOut::new(out) }?;
+        let allocator = Allocator::find(thread, Id(allocator.id))?;
+        let Usage { in_use, reserved, largest_free } =
+            Pool::of(&allocator)?.usage(out.has(offset_of!(cukeep_pool_usage, largest_free)));
+        out.set(&cukeep_pool_usage {
             size: 0,
             in_use: in_use as u64,
             reserved: reserved as u64,
             largest_free: largest_free as u64,
-        })
-    };
-    // SAFETY: the header's rule for pointers.
-    unsafe { fill("cukeep_allocator_get_pool_usage", allocator, out, read) }
+        });
+        Ok(())
+    })
 }
 
 /// The figures since the statistics adaptor was created. A free counts when the memory goes back. Never blocks.

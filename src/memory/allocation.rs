@@ -10,7 +10,7 @@ use crate::device::{Device, Memory, Point, Points, Timeline};
 use crate::error::{Result, refuse};
 use crate::os::sync::Lock;
 use crate::registry::graph::{self, Role};
-use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Vacancy, Wait};
+use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait, takedown};
 use crate::resource::stream::Stream;
 
 const NOT_NOTED: u64 = u64::MAX;
@@ -46,14 +46,13 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    /// No pass is needed: a shutdown waits for the allocator, which is pinned, and then finds the allocation.
     pub fn create(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<Id> {
         let vacancy = Vacancy::new(thread)?;
         let allocator = Allocator::find(thread, allocator)?;
         let stream = Stream::find_on(thread, stream, &allocator.device)?;
         let timeline = Stream::timeline_or_default(stream.as_ref(), &allocator.device);
         let block = if size == 0 { None } else { Some(allocator.serve(thread, size, timeline)?) };
-        Ok(Self::list(vacancy, allocator, stream, block))
+        confirm(thread, Self::list(vacancy, allocator, stream, block)).map(Token::into_id)
     }
 
     pub fn list(
@@ -161,6 +160,12 @@ impl Allocation {
         let points = extra.uses.lock().points.clone();
         points.obstacle()
     }
+}
+
+/// Refuses a new allocation whose allocator or stream was taken while it was made, which may have been a long time.
+pub fn confirm(thread: &Thread, id: Id) -> Result<Token> {
+    let token = Token::new(id);
+    takedown::follow(thread, &registry::pin(thread, id)?).map(|()| token)
 }
 
 /// Declares that `stream`, too, uses the allocation, which then keeps it alive.

@@ -7,7 +7,7 @@ use super::pressure;
 use crate::device::{Device, IMPOSSIBLE_SIZE, Memory, Timeline};
 use crate::error::{Error, Result, Status, error, fixed, refuse};
 use crate::registry::graph::{self, Role};
-use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait};
+use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait, takedown};
 
 pub const ALIGNMENT: usize = 256;
 
@@ -146,6 +146,7 @@ impl Allocator {
         let allocator = Self { strategy, device: device.clone(), upstreams, runtime: runtime.cloned(), depth, layers };
         let token = Token::new(vacancy.fill(Kind::Allocator, 0, allocator));
         let allocator = Self::find(thread, token.id())?;
+        takedown::follow(thread, allocator.reference())?;
         for parent in allocator.other_parents().skip(1) {
             graph::link(thread, allocator.reference(), parent, Role::Fixed)?;
         }

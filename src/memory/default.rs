@@ -1,18 +1,24 @@
 //! Each device's default allocator.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
 use super::allocator::Allocator;
 use super::description;
 use crate::device::Device;
 use crate::error::{Error, Result, Status};
 use crate::os::fork::PerProcess;
 use crate::os::hash::IntMap;
-use crate::os::sync::Lock;
+use crate::os::sync::{Finally, Lock};
+use crate::os::wait::Patience;
 use crate::registry::{self, Id, Thread, Token};
 
 const VARIABLE: &str = "CUKEEP_ALLOCATOR";
 
 /// An id rather than a reference, so that a shutdown or a reset takes it and the next use builds another.
 static DEFAULTS: PerProcess<Lock<IntMap<i32, Token>>> = PerProcess::new(Lock::default);
+
+static IS_BUILDING: PerProcess<AtomicBool> = PerProcess::new(AtomicBool::default);
 
 /// A new id for the device's default allocator.
 pub fn get(thread: &Thread, ordinal: i32) -> Result<Id> {
@@ -26,11 +32,16 @@ pub fn get(thread: &Thread, ordinal: i32) -> Result<Id> {
             None => {}
         }
         let is_unchanged = |defaults: &IntMap<i32, Token>| defaults.get(&ordinal).map(Token::id) == current;
+        // Two stacks at once might not both fit. The wait is bounded, and skipped where the builder may be this thread.
+        let is_building = IS_BUILDING.get();
+        let take_turn = || !is_building.swap(true, Acquire);
+        let has_turn = if thread.is_nested() { take_turn() } else { Patience::new().until(take_turn) };
+        let _end_turn = Finally(|| _ = has_turn.then(|| is_building.store(false, Release)));
         if is_unchanged(&DEFAULTS.get().lock()) {
-            let built = build(thread, ordinal)?;
+            let built = build(thread, ordinal);
             let mut defaults = DEFAULTS.get().lock();
             if is_unchanged(&defaults) {
-                defaults.insert(ordinal, built);
+                defaults.insert(ordinal, built?);
             }
         }
     }

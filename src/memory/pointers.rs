@@ -8,14 +8,14 @@ use std::collections::hash_map;
 
 use super::allocation::{self, Allocation};
 use super::allocator::{Allocator, At, Block, Return};
-use crate::device::Memory;
+use crate::device::{Memory, Ownership};
 use crate::error::{Error, Result, Status, error};
 use crate::os::fork::{self, PerProcess};
 use crate::os::hash::{IntMap, mix};
 use crate::os::reserve;
 use crate::os::sync::Lock;
 use crate::registry::counters::Count;
-use crate::registry::{self, Held, Id, Parked, Thread, Token, Vacancy};
+use crate::registry::{self, Held, Id, Parked, Thread, Vacancy};
 use crate::resource::stream::Stream;
 
 const SHARDS: usize = 16;
@@ -35,6 +35,11 @@ struct Loose {
 fn block(address: usize, size: usize, label: u64) -> Block {
     let memory = [Memory::Plain, Memory::Pinned, Memory::Managed, Memory::Plain][(label >> 32) as usize % 4];
     Block { note: label as u32, ..Block::new(address, size, memory, Return::AtOnce) }
+}
+
+#[inline(always)]
+fn is_down(allocator: &Held<Allocator>, stream: Option<&Held<Stream>>) -> bool {
+    allocator.reference().is_down() || stream.is_some_and(|stream| stream.reference().is_down())
 }
 
 enum Entry {
@@ -59,9 +64,7 @@ impl Entry {
 
     fn is_taken(&self) -> bool {
         match self {
-            Self::Loose(Loose { allocator, stream, .. }) => {
-                allocator.reference().is_down() || stream.as_ref().is_some_and(|stream| stream.reference().is_down())
-            }
+            Self::Loose(Loose { allocator, stream, .. }) => is_down(allocator, stream.as_ref()),
             Self::Listed(id) => registry::native(*id).is_err(),
         }
     }
@@ -131,17 +134,15 @@ impl Map {
 }
 
 /// For a takedown: lists the loose allocations whose allocator or stream is down.
-pub fn list_taken(thread: &Thread) -> bool {
-    let mut listed = 0;
+pub fn list_taken(thread: &Thread) {
     for Shard(map) in MAP.existing().into_iter().flatten() {
         let Map { latest, shadowed } = &mut *map.lock();
         let older =
             shadowed.iter_mut().flat_map(|(address, entries)| entries.iter_mut().map(move |entry| (address, entry)));
         let taken =
             latest.iter_mut().chain(older).filter(|(_, entry)| matches!(entry, Entry::Loose(_)) && entry.is_taken());
-        listed += taken.map(|(&address, entry)| entry.list(thread, address)).count();
+        taken.for_each(|(&address, entry)| _ = entry.list(thread, address));
     }
-    listed > 0
 }
 
 #[cold]
@@ -164,7 +165,8 @@ pub fn malloc(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result
         && !timeline.has_stand_in()
     {
         let mut map = shard(address).lock();
-        if map.latest.try_reserve(1).is_ok() {
+        // Under the lock, so that a takedown finds the entry or we find its mark.
+        if !is_down(&allocator, stream.as_ref()) && map.latest.try_reserve(1).is_ok() {
             let label = (memory as u64) << 32 | u64::from(note);
             map.insert(address, Entry::Loose(Loose { allocator, stream, size, label, slot: vacancy.park() }));
             thread.count(Count::Created, 1);
@@ -173,7 +175,7 @@ pub fn malloc(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result
     }
     let block = allocator.finish_serving(thread, size, timeline, attempted)?;
     let address = block.address;
-    let token = Token::new(Allocation::list(vacancy, allocator, stream, Some(block)));
+    let token = allocation::confirm(thread, Allocation::list(vacancy, allocator, stream, Some(block)))?;
     let mut map = shard(address).lock();
     map.latest
         .try_reserve(1)
@@ -208,7 +210,9 @@ fn free_loose(thread: &Thread, address: usize, loose: Loose, stream: Id) -> Resu
     let is_own = stream.is_null() || own.as_ref().is_some_and(|own| own.reference().had_id(thread, stream));
     let other = if is_own { None } else { Stream::find_on(thread, stream, &allocator.device).ok().flatten() };
     let timeline = Stream::timeline_or_default(other.as_ref().or(own.as_ref()), &allocator.device).ordering();
-    let epoch = if is_own || other.is_some() { timeline.note().ok().flatten() } else { None };
+    // A borrowed stream is asked at once, and a hold must be able to wait for that as for any release.
+    let is_quick = (is_own || other.is_some()) && timeline.ownership != Ownership::Borrowed;
+    let epoch = if is_quick { timeline.note().ok().flatten() } else { None };
     let Some(epoch) = epoch else {
         return free_listed(
             thread,

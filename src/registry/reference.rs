@@ -61,6 +61,7 @@ impl Ref {
         self.body().device()
     }
 
+    #[inline]
     pub fn is_down(&self) -> bool {
         self.0.state.load().has(DOWN)
     }

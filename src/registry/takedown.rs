@@ -4,15 +4,18 @@
 //! object revokes its ids. What is left are the references of its dependants and of calls in progress, so dropping
 //! the result releases children first by the ordinary mechanism.
 
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::sync::{Arc, OnceLock};
 
 use super::graph::Graph;
 use super::id::{Kind, Stamp};
+use super::lookup::TAKEN;
 use super::reference::{Ref, Weak};
 use super::runtime::Runtime;
 use super::state::{ABANDONED, ALIAS, DOWN, EDGES, GONE, INTERNAL, OCCUPIED};
 use super::thread::Thread;
 use super::{queue, release};
+use crate::error::Result;
 use crate::gate::Phase;
 use crate::os::hash::IntSet;
 
@@ -38,11 +41,39 @@ struct Link {
 /// `Closing` lets the objects be released, `Down` abandons them, and `Reset` says that the root's are gone.
 pub fn take(thread: &Thread, root: Option<&Ref>, phase: Phase) -> Taken {
     let taken = take_listed(thread, root, phase);
-    if LIST_LOOSE.get().is_some_and(|list| list(thread)) { take_listed(thread, root, phase) } else { taken }
+    let mut stamps = taken.objects.iter().map(|object| object.slot().state.load().stamp());
+    if !stamps.any(|stamp| stamp.is(Kind::Allocator) || stamp.is(Kind::Stream)) {
+        return taken;
+    }
+    // These gain dependants outside any gate. The fence pairs with that in `follow`: a new dependant is found by the
+    // second look, or finds the mark.
+    fence(SeqCst);
+    LIST_LOOSE.get().inspect(|list| list(thread));
+    take_listed(thread, root, phase)
 }
 
-/// Not every dependant is in the table. This lists those whose parents are down, and says whether there were any.
-pub static LIST_LOOSE: OnceLock<fn(&Thread) -> bool> = OnceLock::new();
+/// For a new object that was born with an allocator or a stream as a parent. If a takedown has just taken that, the
+/// object shares its fate and this fails.
+pub fn follow(thread: &Thread, object: &Ref) -> Result<()> {
+    fence(SeqCst);
+    let parents = object.slot().links().into_iter().filter(|&index| index != 0);
+    let fate = |index| match thread.registry.table.at(index).state.load() {
+        state if state.has(GONE) => Phase::Reset,
+        state if state.has(ABANDONED) => Phase::Down,
+        state if state.has(DOWN) => Phase::Closing,
+        _ => Phase::Up,
+    };
+    match parents.map(fate).max() {
+        None | Some(Phase::Up) => Ok(()),
+        Some(phase) => {
+            take(thread, Some(object), phase);
+            Err(TAKEN)
+        }
+    }
+}
+
+/// Not every dependant is in the table. This lists those whose parents are down.
+pub static LIST_LOOSE: OnceLock<fn(&Thread)> = OnceLock::new();
 
 fn take_listed(thread: &Thread, root: Option<&Ref>, phase: Phase) -> Taken {
     let graph = thread.registry.graph.lock();

@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::error::{Error, Result, Status, error, refuse};
+use crate::error::{Error, Result, Status, error, quoted, refuse};
 use crate::os::fork::PerProcess;
 use crate::os::sync::Lock;
 use crate::os::{self, loader, names};
@@ -95,7 +95,7 @@ impl Known {
     pub fn named(name: &str) -> Result<Self> {
         ROWS.iter().position(|row| row.name.eq_ignore_ascii_case(name)).map(Self).ok_or_else(|| {
             let known = ROWS.each_ref().map(|row| row.name).join(", ");
-            error!(InvalidArgument, "{name:.80?} is not a library that cukeep knows; they are {known}")
+            error!(InvalidArgument, "{} is not a library that cukeep knows; they are {known}", quoted(name, 80))
         })
     }
 

@@ -1,6 +1,6 @@
 //! Builds a stack of allocators from one line, such as `managed | pool(1GiB, maximum=50%) | statistics`.
 //!
-//! The whole line is checked before anything is built, so a typing error reserves no memory and truncates no log.
+//! The whole line is read before anything is built, so an unknown word reserves no memory and replaces no log.
 
 pub mod size;
 mod syntax;
@@ -15,7 +15,7 @@ use super::kinds::{
     aligned, binning, driver_pool, fallback, limiting, logging, pool, prefetch, source, statistics, tracking,
 };
 use crate::device::{Device, Memory};
-use crate::error::{Result, Status, error, refuse};
+use crate::error::{Result, Status, error, quoted, refuse};
 use crate::registry::{Held, Id, Thread, Token};
 
 const MOST_BYTES: usize = 4096;
@@ -226,7 +226,7 @@ fn bytes(device: &Device, size: Size) -> Result<usize> {
 
 /// One size on its own. Only a percentage touches the device.
 pub fn parse_size(thread: &Thread, ordinal: i32, text: &str) -> Result<usize> {
-    match size::parse(text).map_err(|complaint| error!(InvalidArgument, "{text:.80?} {complaint}"))? {
+    match size::parse(text).map_err(|complaint| error!(InvalidArgument, "{} {complaint}", quoted(text, 80)))? {
         Size::Bytes(bytes) => Ok(bytes),
         percent => bytes(&Device::open(thread, ordinal)?, percent),
     }

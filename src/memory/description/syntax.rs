@@ -8,7 +8,7 @@
 //!
 //! A value is quoted, or runs to the next comma or closing bracket outside brackets of its own.
 
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, error, quoted};
 
 /// A piece of a description, which knows where it stands in the whole.
 #[derive(Clone, Copy)]
@@ -39,9 +39,10 @@ impl<'a> Word<'a> {
 
     pub fn fault(self, complaint: impl std::fmt::Display) -> Error {
         let column = self.whole[..self.start].chars().count() + 1;
+        let whole = quoted(self.whole, 200);
         match self.text() {
-            "" => error!(InvalidArgument, "the gap at column {column} {complaint}, in {:.200?}", self.whole),
-            text => error!(InvalidArgument, "{text:.80?} at column {column} {complaint}, in {:.200?}", self.whole),
+            "" => error!(InvalidArgument, "the gap at column {column} {complaint}, in {whole}"),
+            text => error!(InvalidArgument, "{} at column {column} {complaint}, in {whole}", quoted(text, 80)),
         }
     }
 

@@ -136,9 +136,10 @@ impl Pool {
         books
     }
 
-    pub fn usage(&self) -> Usage {
-        let mut books = self.settled();
-        Usage { in_use: books.in_use, reserved: books.size, largest_free: books.largest_free() }
+    pub fn usage(&self, with_largest_free: bool) -> Usage {
+        let mut books = if with_largest_free { self.settled() } else { self.books.lock() };
+        let largest_free = if with_largest_free { books.largest_free() } else { 0 };
+        Usage { in_use: books.in_use, reserved: books.size, largest_free }
     }
 
     /// Adds a chunk of `size` bytes, and hands out its first `wanted` unless that is zero.
@@ -314,7 +315,7 @@ impl Pool {
     }
 
     fn exhausted(&self, size: usize, cause: &Error) -> Error {
-        let Usage { in_use, reserved, largest_free } = self.usage();
+        let Usage { in_use, reserved, largest_free } = self.usage(true);
         let error = error!(
             OutOfMemory,
             "the pool is out of memory: requested {size} bytes, in use {in_use}, reserved {reserved}, largest free \

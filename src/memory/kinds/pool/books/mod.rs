@@ -4,15 +4,16 @@
 //! freed on, with the epoch of the free, or `CLEAN` once no work can touch it. Neighbours in one lane are always
 //! merged. This file knows no streams: `S` and `C` are whatever the pool keeps for a lane and a chunk.
 
+mod eviction;
+mod search;
+
+pub use self::eviction::Evict;
 use super::bins::{Bins, bin_of};
 use super::recent::{Freed, Recent};
 use crate::device::Memory;
 use crate::os::hash::{IntMap, IntSet};
 
 pub type Lane = u32;
-/// How many blocks of one bin a thorough search looks at. They differ in size by at most a thirty-second.
-const MOST_PEERS: usize = 64;
-
 /// A lane keeps whole, of each size, this many bytes, or this fraction of what is in use.
 const RECENT_BYTES: usize = 16 << 10;
 const RECENT_DIVISOR: usize = 8192;
@@ -56,29 +57,6 @@ struct Chunk<C> {
     /// Stays the same: a split and a merge both keep the lower node.
     first: u32,
     blocks_in_use: u32,
-}
-
-impl<C> Chunk<C> {
-    fn is_clean(&self, nodes: &[Node]) -> bool {
-        let first = &nodes[self.first as usize];
-        first.lane == CLEAN && first.size == self.size
-    }
-}
-
-/// Which chunks to remove, for as long as `keep` bytes stay.
-#[derive(Clone, Copy)]
-pub enum Evict {
-    All,
-    Idle { keep: usize },
-    Clean { keep: usize },
-}
-
-/// A chunk that has left the books.
-pub struct Evicted<S, C> {
-    pub memory: C,
-    /// The frees in it that their streams may not have passed.
-    pub last_uses: Vec<(S, u64)>,
-    pub is_idle: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -350,7 +328,7 @@ impl<S: Clone, C> Books<S, C> {
         self.place(index, lane, epoch);
     }
 
-    /// Merges the recent blocks. Every method below expects that.
+    /// Merges the recent blocks. Searches, transfers and evictions expect that.
     pub fn settle(&mut self) {
         for lane in 0..self.lanes.len() {
             for Freed { block, epoch } in self.lanes[lane].recent.take_all() {
@@ -408,111 +386,7 @@ impl<S: Clone, C> Books<S, C> {
         self.lanes[from as usize].oldest = up_to + 1;
     }
 
-    fn forget_healed_seams(&mut self) {
-        let mut seams = std::mem::take(&mut self.seams);
-        seams.retain(|&index| self.is_free(index) && self.has_free_neighbour(index));
-        seams.shrink_to(2 * seams.len());
-        self.seams = seams;
-    }
-
-    /// Every longest sequence of two or more adjacent nodes that are `usable`, and some of one.
-    fn runs(&self, usable: impl Fn(u32) -> bool + Copy) -> impl Iterator<Item = impl Iterator<Item = u32> + Clone> {
-        let node = |index: u32| &self.nodes[index as usize];
-        let starts = self.seams.iter().flat_map(move |&index| [node(index).before, index]);
-        starts.filter(move |&start| usable(start) && !usable(node(start).before)).map(move |start| {
-            std::iter::successors(Some(start), move |&index| Some(node(index).after).filter(|&after| usable(after)))
-        })
-    }
-
     fn size_of(&self, index: u32) -> usize {
         self.nodes[index as usize].size
-    }
-
-    /// Adjacent free nodes that together have `size` bytes, among `CLEAN` and the lanes whose stream is `usable`.
-    /// Takes time linear in the number of lanes and seams.
-    pub fn find_run(&mut self, size: usize, usable: impl Fn(&S) -> bool) -> Option<Vec<u32>> {
-        let usable: Vec<bool> = self.lanes.iter().map(|lane| lane.stream.as_ref().is_none_or(&usable)).collect();
-        let peer = |lane| self.nodes_in(lane, bin_of(size)).take(MOST_PEERS).find(|&index| self.size_of(index) >= size);
-        let mut lanes = (0..self.lanes.len() as Lane).filter(|&lane| usable[lane as usize]);
-        if let Some(single) = lanes.find_map(|lane| self.fit(lane, size).or_else(|| peer(lane))) {
-            return Some(vec![single]);
-        }
-        self.forget_healed_seams();
-        self.runs(|index| usable.get(self.nodes[index as usize].lane as usize) == Some(&true)).find_map(|run| {
-            let mut total = 0;
-            let last = run.clone().position(|index| {
-                total += self.size_of(index);
-                total >= size
-            })?;
-            Some(run.take(last + 1).collect())
-        })
-    }
-
-    /// The streams and epochs at which these nodes were freed, each stream once.
-    pub fn last_uses(&self, nodes: &[u32]) -> Vec<(S, u64)> {
-        let mut newest = IntMap::<Lane, u64>::default();
-        for node in nodes.iter().map(|&index| &self.nodes[index as usize]).filter(|node| node.lane != IN_USE) {
-            let epoch = newest.entry(node.lane).or_default();
-            *epoch = node.epoch.max(*epoch);
-        }
-        newest
-            .into_iter()
-            .filter_map(|(lane, epoch)| Some((self.lanes[lane as usize].stream.clone()?, epoch)))
-            .collect()
-    }
-
-    /// Hands out the beginning of a run whose nodes are `CLEAN` or in the caller's own lane. What is left over of
-    /// the last one stays as it was.
-    pub fn take_run(&mut self, run: &[u32], size: usize) -> Taken {
-        run.iter().for_each(|&index| self.unlist(index));
-        let Node { lane, epoch, .. } = self.nodes[run[run.len() - 1] as usize];
-        run[1..].iter().for_each(|_| self.absorb_next(run[0]));
-        let node = self.node(run[0]);
-        (node.lane, node.epoch) = (lane, epoch);
-        self.carve(run[0], size)
-    }
-
-    /// The bytes in chunks of which nothing is in use.
-    pub fn idle(&self) -> usize {
-        self.chunks.iter().flatten().filter(|chunk| chunk.blocks_in_use == 0).map(|chunk| chunk.size).sum()
-    }
-
-    /// The largest run of free blocks.
-    pub fn largest_free(&mut self) -> usize {
-        self.forget_healed_seams();
-        let tops = (0..self.lanes.len() as Lane).filter_map(|lane| Some((lane, self.bins_in_use(lane).last()?)));
-        let singles =
-            tops.flat_map(|(lane, bin)| self.nodes_in(lane, bin).take(MOST_PEERS)).map(|index| self.size_of(index));
-        let runs = self.runs(|index| self.is_free(index)).map(|run| run.map(|index| self.size_of(index)).sum());
-        singles.chain(runs).max().unwrap_or(0)
-    }
-
-    pub fn has_unclean_idle_chunk(&self) -> bool {
-        self.chunks.iter().flatten().any(|chunk| chunk.blocks_in_use == 0 && !chunk.is_clean(&self.nodes))
-    }
-
-    /// Removes chunks, the newest first.
-    pub fn evict(&mut self, which: Evict) -> Vec<Evicted<S, C>> {
-        let mut evicted = Vec::new();
-        for index in (0..self.chunks.len()).rev() {
-            let may_go = |chunk: &mut Chunk<C>| match which {
-                Evict::All => true,
-                Evict::Idle { keep } => chunk.blocks_in_use == 0 && self.size - chunk.size >= keep,
-                Evict::Clean { keep } => chunk.is_clean(&self.nodes) && self.size - chunk.size >= keep,
-            };
-            let Some(chunk) = self.chunks[index].take_if(may_go) else { continue };
-            let after = |&index: &u32| Some(self.nodes[index as usize].after).filter(|&after| after != 0);
-            let nodes: Vec<_> = std::iter::successors(Some(chunk.first), after).collect();
-            let last_uses = self.last_uses(&nodes);
-            for index in nodes {
-                if self.node(index).lane != IN_USE {
-                    self.unlist(index);
-                }
-                self.discard_node(index);
-            }
-            self.size -= chunk.size;
-            evicted.push(Evicted { memory: chunk.memory, last_uses, is_idle: chunk.blocks_in_use == 0 });
-        }
-        evicted
     }
 }
