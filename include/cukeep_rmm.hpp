@@ -121,7 +121,7 @@ inline allocator from_rmm(std::int32_t device, std::shared_ptr<rmm::mr::device_m
     const auto allocate = [](void *context, std::size_t size, void *on) noexcept -> void * {
         try {
             return static_cast<Resource *>(context)->allocate(static_cast<cudaStream_t>(on), size);
-        } catch (const std::exception &) {
+        } catch (...) {
             return nullptr;
         }
     };

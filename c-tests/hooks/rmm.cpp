@@ -156,6 +156,15 @@ CASE(an_upstreams_exception_is_out_of_memory, simulated_driver()) {
     CHECK_CONTAINS(thrown_by<cukeep::error>([] { cukeep::from_rmm(0, nullptr); }), "null");
 }
 
+CASE(an_upstream_may_throw_anything, simulated_driver()) {
+    struct Thrower final : rmm::mr::device_memory_resource {
+        void *do_allocate(size_t, rmm::cuda_stream_view) override { throw 7; }
+        void do_deallocate(void *, size_t, rmm::cuda_stream_view) noexcept override {}
+    };
+    const cukeep::allocator upstream = cukeep::from_rmm(0, std::make_shared<Thrower>());
+    CHECK_REFUSED(CUKEEP_ERROR_OUT_OF_MEMORY, cukeep_malloc, upstream.get(), KIB, DEFAULT_STREAM);
+}
+
 CASE(an_upstream_is_given_the_streams, simulated_driver()) {
     const cukeep::allocator upstream = cukeep::from_rmm(0, rmm_pool());
     const cukeep_stream first = new_stream(), second = new_stream();
