@@ -1,5 +1,6 @@
 // The hooks for device memory: PyTorch's, which throw, and those for CuPy and cuda.core, which keep their failure.
 #include "hooks.h"
+#include "interpreter.h"
 #include "ledger.h"
 
 #include <dlfcn.h>
@@ -119,4 +120,12 @@ cukeep_status cukeep_hooks_failure(const char **message) noexcept {
 uint64_t cukeep_hooks_claim_stream(void *pointer, void *stream) noexcept {
     const auto shared = hooks::stream_of(pointer, stream);
     return shared && !shared->is_claimed.exchange(true) ? shared->id.id() : 0;
+}
+
+bool cukeep_hooks_keep_owner(uint64_t stream, void *owner, uint64_t interpreter) noexcept {
+    return succeeds([&] {
+        const auto context = cukeep::make<cukeep_device_runtime>(cukeep::get<cukeep_get_device>(stream));
+        const cukeep::handle keeper = hooks::keep_object(owner, {interpreter}, context);
+        cukeep::check(cukeep_depend(stream, keeper.id()));
+    });
 }

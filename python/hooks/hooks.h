@@ -24,11 +24,14 @@ void *cukeep_hooks_malloc(void *stream, size_t size, int device) noexcept;
 void cukeep_hooks_free(void *stream, void *pointer, int device) noexcept;
 // Makes the free wait for this stream too. False on failure.
 bool cukeep_hooks_use_on(void *pointer, void *stream) noexcept;
-// The status and the words of this thread's latest failure in those.
+// The status and the words of this thread's latest failure in any of these.
 cukeep_status cukeep_hooks_failure(const char **message) noexcept;
 // To the first who asks, the id under which a live allocation has borrowed a stream; else 0. The id is not the
 // caller's, who is to make it depend on whatever keeps the stream alive.
 uint64_t cukeep_hooks_claim_stream(void *pointer, void *stream) noexcept;
+// Gives such a stream one reference to the Python object that owns it. The stream's release drops that, with the
+// device's context current, if the interpreter's runtime is still up. False on failure.
+bool cukeep_hooks_keep_owner(uint64_t stream, void *owner, uint64_t interpreter) noexcept;
 
 // ---- NumPy's PyDataMem_Handler, version 1, and the name of the capsule that carries one. ----
 

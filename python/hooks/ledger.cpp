@@ -82,6 +82,15 @@ Stream find_stream(const Entry &entry, void *native) {
     return nullptr;
 }
 
+// An adaptor for one allocation. Its callback is the only notice that cukeep gives between a failure and the draining.
+cukeep::allocator giving_up(Gil &gil, cukeep_allocator upstream) {
+    const auto on_failure = [](void *context, size_t) noexcept -> int32_t {
+        static_cast<Gil *>(context)->give_up();
+        return 0;
+    };
+    return cukeep::make<cukeep_allocator_create_failure_callback>(upstream, cukeep_runtime{0}, on_failure, &gil);
+}
+
 void *enter(void *pointer, std::unique_ptr<Entry> &entry) {
     const std::lock_guard guard(books.lock);
     books.entries.emplace(pointer, nullptr)->second = std::move(entry);
@@ -102,14 +111,15 @@ SharedStream::~SharedStream() {
     if (found != books.streams.end() && found->second.expired()) books.streams.erase(found);
 }
 
-Allocated allocate(int device, size_t size, void *stream) {
+Allocated allocate(int device, size_t size, void *stream, Gil *gil) {
     auto entry = std::make_unique<Entry>(device, size);
     entry->allocator = cukeep::make<cukeep_device_get_allocator>(device);
     cukeep_pool_usage usage{offsetof(cukeep_pool_usage, largest_free), 0, 0, 0};
     entry->is_pooled = cukeep_allocator_get_pool_usage(entry->allocator, &usage) == CUKEEP_OK;
     entry->own = share(device, stream);
     const cukeep_stream on = id_of(entry->own);
-    entry->buffer = cukeep::make<cukeep_buffer_create>(entry->allocator, size, on);
+    const cukeep::allocator guarded = gil ? giving_up(*gil, entry->allocator) : cukeep::allocator();
+    entry->buffer = cukeep::make<cukeep_buffer_create>(gil ? guarded : entry->allocator, size, on);
     return {enter(cukeep::get<cukeep_buffer_data>(entry->buffer), entry), on};
 }
 

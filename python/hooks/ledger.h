@@ -5,6 +5,8 @@
 #ifndef CUKEEP_HOOKS_LEDGER_H
 #define CUKEEP_HOOKS_LEDGER_H
 
+#include "interpreter.h"
+
 #include <cukeep.hpp>
 
 #include <atomic>
@@ -31,7 +33,8 @@ struct Allocated {
 };
 
 // On the host there is no raw stream: all allocations are on one stream of the ledger's own, which is given no work.
-Allocated allocate(int device, size_t size, void *stream);
+// With `gil`, that is given up if memory runs out, before cukeep drains the release queue.
+Allocated allocate(int device, size_t size, void *stream, Gil *gil = nullptr);
 // Memory from the C library, for when cukeep can give none.
 void *allocate_outside(size_t size);
 // Does nothing for an unknown pointer.

@@ -1,5 +1,6 @@
 // NumPy's data allocator. The sizes that NumPy passes to free are not always right, so the ledger's are used.
 #include "hooks.h"
+#include "interpreter.h"
 #include "ledger.h"
 
 #include <algorithm>
@@ -10,11 +11,12 @@
 namespace {
 
 // A pool that cannot grow hands out a block that another stream is still using, and makes ours wait for that one.
-// NumPy writes at once, so it must wait too; but not for ever, since that work may need the GIL that we hold.
-bool becomes_idle(cukeep_stream stream) {
+// NumPy writes at once, so it must wait too; but not for ever, since that work may be waiting for our caller.
+bool becomes_idle(cukeep_stream stream, hooks::Gil &gil) {
     using namespace std::chrono;
     const auto is_idle = [stream] { return cukeep::get<cukeep_stream_query>(stream) != 0; };
     if (is_idle()) return true;
+    gil.give_up();
     for (const auto limit = steady_clock::now() + seconds(2); steady_clock::now() < limit;) {
         std::this_thread::sleep_for(microseconds(100));
         if (is_idle()) return true;
@@ -22,10 +24,13 @@ bool becomes_idle(cukeep_stream stream) {
     return false;
 }
 
+// NumPy calls with or without the GIL. It is given up only to wait, since taking it back from a busy thread costs
+// milliseconds.
 void *from_default_allocator(size_t size) {
-    const hooks::Allocated allocated = hooks::allocate(CUKEEP_HOST, size, nullptr);
+    hooks::Gil gil;
+    const hooks::Allocated allocated = hooks::allocate(CUKEEP_HOST, size, nullptr, &gil);
     std::unique_ptr<void, decltype(&hooks::release)> unless_ready(allocated.pointer, hooks::release);
-    return becomes_idle(allocated.stream) ? unless_ready.release() : nullptr;
+    return becomes_idle(allocated.stream, gil) ? unless_ready.release() : nullptr;
 }
 
 void *numpy_malloc(void *, size_t size) noexcept try {

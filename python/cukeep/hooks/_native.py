@@ -15,10 +15,6 @@ _library = ctypes.CDLL(PATH)
 # NULL, CU_STREAM_LEGACY and this one are tokens, which nobody destroys.
 PER_THREAD_STREAM = 2
 
-# By the id of the borrowed stream. It is never finalized, since cukeep may ask after an abandoned stream until exit.
-_owners: dict[int, object] = {}
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_owners))
-
 
 def _function(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *parameters)((name, _library))
@@ -29,6 +25,7 @@ free = _function("cukeep_hooks_free", None, c_void_p, c_void_p, c_int)
 use_on = _function("cukeep_hooks_use_on", c_bool, c_void_p, c_void_p)
 _failure = _function("cukeep_hooks_failure", c_int32, POINTER(c_char_p))
 _claim_stream = _function("cukeep_hooks_claim_stream", c_uint64, c_void_p, c_void_p)
+_keep_owner = _function("cukeep_hooks_keep_owner", c_bool, c_uint64, c_void_p, c_uint64)
 
 
 def address(symbol: str) -> int:
@@ -36,7 +33,7 @@ def address(symbol: str) -> int:
 
 
 def failure() -> cukeep.Error:
-    """The exception for this thread's latest failure in malloc or use_on."""
+    """The exception for this thread's latest failure in the library."""
     message = c_char_p()
     status = _failure(ctypes.byref(message))
     return _errors.BY_STATUS[status]((message.value or b"").decode(errors="replace"))
@@ -47,10 +44,9 @@ def keep_stream(pointer: int, native: int, owner: object) -> None:
     borrowed = _claim_stream(pointer, native) if native > PER_THREAD_STREAM else 0
     if not borrowed:
         return
-    _owners[borrowed] = owner
-    # Once the interpreter has begun to end, the owner just stays.
-    with contextlib.suppress(cukeep.RuntimeDownError), cukeep.Stream.from_id(borrowed) as stream:
-        assert stream.device is not None
-        # In the device's runtime, so that the owner can destroy its stream with the right context current.
-        with cukeep.adopt(borrowed, _owners.pop, runtime=cukeep.device_runtime(stream.device)) as keeper:
-            stream.depend(keeper)
+    # Arrays outlive the interpreter's runtime, and cukeep asks after their streams. So if that runtime is down, now or
+    # when the stream is released, this reference stays.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+    with contextlib.suppress(cukeep.RuntimeDownError), cukeep.interpreter_runtime() as interpreter:
+        if not _keep_owner(borrowed, id(owner), interpreter.id):
+            raise failure()

@@ -115,6 +115,18 @@ def test_cuda_core_buffers_may_be_left_to_the_end():
     assert cukeep.device_get_allocator(0).get_pool_usage().in_use == 8 * 256
 
 
+@this_python()
+def test_cuda_core_buffers_survive_the_release_of_the_interpreters_runtime():
+    in_use, device = default(), core_device()
+    stream = device.create_stream()
+    native, buffer = int(stream.handle), device.allocate(1024, stream=stream)
+    stream.close()
+    cukeep.interpreter_runtime().shutdown(release=True)
+    assert in_use() == 1024 and is_alive(native)
+    buffer.close()
+    eventually(lambda: in_use() == 0)
+
+
 # ---- Numba ----
 
 
@@ -249,6 +261,41 @@ def test_cupy_works_in_a_later_exit_function_than_cukeeps():
     cupy.stream = cupy_stream()
     atexit._run_exitfuncs()
     assert cupy.alloc(MIB).ptr not in (0, memory.ptr) and is_alive(first) and in_use() >= MIB
+
+
+def cupy_array_survives(release):
+    in_use, cupy = default(), fake_cupy()
+    cupy.stream = cupy_stream()
+    first, memory = cupy.stream.ptr, cupy.alloc(MIB)
+    cupy.stream = cupy_stream()
+    cukeep.interpreter_runtime().shutdown(release=release)
+    other = cupy.alloc(MIB)
+    assert other.ptr != memory.ptr and in_use() == 2 * MIB and is_alive(first)
+    del memory, other
+    cukeep.flush()
+    # Letting go of the stream's owner would be a call into a runtime that is down.
+    assert in_use() == 0 and is_alive(first)
+
+
+def test_cupy_arrays_survive_the_release_of_the_interpreters_runtime():
+    cupy_array_survives(release=True)
+
+
+def test_cupy_arrays_can_be_freed_once_the_interpreters_runtime_is_abandoned():
+    cupy_array_survives(release=False)
+
+
+def test_cupy_keeps_the_stream_of_a_live_array_through_finalization():
+    class Owner:
+        ptr = immortal(cupy_stream()).ptr
+
+        def __del__(self, write=os.write):
+            write(2, b"the stream went before its array")
+
+    cupy = fake_cupy()
+    cupy.stream = Owner()
+    immortal(cupy.alloc(MIB))
+    cupy.stream = None
 
 
 def test_torch_is_given_all_four_functions_once():

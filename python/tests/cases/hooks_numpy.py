@@ -2,9 +2,11 @@
 
 import atexit
 import os
+import sys
 import threading
+import time
 
-from support import immortal, raises, this_python
+from support import immortal, raises, stall, this_python
 
 import cukeep
 
@@ -48,6 +50,60 @@ def test_running_out_is_a_memory_error_after_the_hook_has_run():
         numpy.zeros(9)
     cukeep.set_out_of_memory_hook(garbage.clear)
     assert not numpy.zeros(9).any()
+
+
+@this_python()
+def test_running_out_gives_up_the_gil_to_what_the_release_queue_waits_for():
+    numpy, _, _ = start("arena(1M)")
+    cukeep.set_wait_limit(20_000)
+    sys.setswitchinterval(1000)
+    buffer, stream = cukeep.Buffer(1 << 20, stream=cukeep.Stream(cukeep.HOST)), cukeep.Stream(cukeep.HOST)
+    buffer.use_on(stream)
+    resume = stall(stream)
+    buffer.close()
+    resume()
+    assert numpy.empty(1 << 20, "uint8").size == 1 << 20
+
+
+@this_python()
+def test_a_busy_block_is_waited_for_without_the_gil():
+    numpy, _, _ = start("arena(1M)")
+    sys.setswitchinterval(1000)
+    stream = cukeep.Stream(cukeep.HOST)
+    resume = stall(stream)
+    cukeep.Buffer(1 << 20, stream=stream).close()
+    resume()
+    assert numpy.empty(1 << 20, "uint8").size == 1 << 20
+
+
+@this_python()
+def test_running_out_without_the_gil_is_a_memory_error_too():
+    numpy, _, _ = start("arena(1M)")
+    with raises(MemoryError):
+        numpy.fromstring("1 " * 200_000, sep=" ")
+
+
+@this_python()
+def test_daemon_threads_may_be_out_of_memory_at_finalization():
+    numpy, hook, _ = start("arena(1M)")
+    started = threading.Barrier(9)
+
+    def run_out():
+        hook.enable()
+        started.wait()
+        while True:
+            with raises(MemoryError):
+                numpy.empty(2 << 20, "uint8")
+
+    class Lingers:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.2)
+
+    sys.modules["os"].left = Lingers()
+    for _ in range(8):
+        threading.Thread(target=run_out, daemon=True).start()
+    started.wait()
+    time.sleep(0.05)
 
 
 @this_python()
