@@ -101,6 +101,12 @@ CASE(an_error_points_at_the_word, on_host) {
     check_all_released();
 }
 
+CASE(a_long_word_leaves_room_for_the_complaint, on_host) {
+    check_refused("pool | " + std::string(1499, 'x'), "x\"... at column 8 ");
+    const std::string message = cukeep_last_error();
+    CHECK_EQ(message.substr(message.size() - 5), "x\"...");
+}
+
 CASE(a_typing_error_reserves_nothing_and_replaces_no_log, on_sim) {
     std::ofstream("log.csv") << "kept\n";
     check_refused("pool(1M) | logging(log.csv) | statistic", "statistic");
@@ -172,6 +178,25 @@ CASE(garbage_is_built_or_refused_and_leaves_nothing, on_host) {
 CASE(the_default_is_one_pool_for_all_threads, on_both, each("CUKEEP_ALLOCATOR", {"", "pool(1M)"})) {
     on_threads(4, [](int) { allocate(default_allocator(), KIB); });
     CHECK_EQ(usage(default_allocator()).in_use, 4 * KIB);
+}
+
+// Only one such pool fits. A second caller that outwaits the limit builds it, and the first then fails to.
+CASE(racing_first_callers_share_a_default_that_fits_only_once, on_sim, env("CUKEEP_ALLOCATOR", "pool(60%)"),
+     env("CUSIM_DEVICE_MEMORY", "67108864"), each("CUKEEP_WAIT_LIMIT_MS", {"20", "20000"})) {
+    static Stall &stall = Stall::create();
+    cusim_set_hook("cuMemAlloc", [](void *) { stall.reached.is_open() ? void() : stall.stop(); }, nullptr);
+    const Action use_default = [] { allocate(default_allocator(), KIB); };
+    std::thread first(use_default);
+    stall.reached.wait();
+    if (parameter("CUKEEP_WAIT_LIMIT_MS") == "20") {
+        use_default();
+        stall.resume.open();
+    } else {
+        check_waits_for(stall, use_default);
+        CHECK_EQ(cusim_call_count("cuMemAlloc"), 1);
+    }
+    first.join();
+    CHECK_EQ(usage(default_allocator()).in_use, 2 * KIB);
 }
 
 CASE(each_device_builds_its_own_from_the_environment, on_sim,

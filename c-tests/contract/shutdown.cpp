@@ -278,6 +278,36 @@ CASE(it_takes_a_callback_allocator_with_its_pool_and_memory, both_modes) {
     CHECK_EQ(chunks, releasing() ? 0 : 1);
 }
 
+// The callbacks belong to the process, so the shutdown does not wait for them.
+CASE(an_allocation_in_flight_is_abandoned_with_its_allocator, each("STACK", {"callback", "pool"}),
+     each("CALL", {"buffer", "malloc", "reservation"})) {
+    const cukeep_runtime runtime = new_runtime();
+    Stall &stall = Stall::create();
+    const auto allocate = +[](void *stall, size_t, void *) -> void * {
+        alignas(256) static char memory[4 * KIB];
+        static_cast<Stall *>(stall)->stop();
+        return memory;
+    };
+    const auto release = +[](void *, void *, size_t, void *) { note('d'); };
+    cukeep_allocator top = GET(cukeep_allocator_create_callback, CUKEEP_HOST, PROCESS, allocate, release, &stall, 0);
+    hand_over(noted('c', runtime), top.id);
+    if (parameter("STACK") == "pool") top = pool_over(top, 0, KIB);
+    std::thread caller([=] {
+        const std::string call = parameter("CALL");
+        if (call == "buffer") CHECK_REFUSED(CUKEEP_ERROR_RUNTIME_DOWN, cukeep_buffer_create, top, KIB, DEFAULT_STREAM);
+        if (call == "malloc") CHECK_REFUSED(CUKEEP_ERROR_RUNTIME_DOWN, cukeep_malloc, top, KIB, DEFAULT_STREAM);
+        if (call == "reservation") CHECK_REFUSED(CUKEEP_ERROR_RUNTIME_DOWN, cukeep_allocator_create_arena, top, KIB);
+    });
+    stall.reached.wait();
+    CHECK_OK(cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_ABANDON));
+    stall.resume.open();
+    caller.join();
+    CHECK_OK(cukeep_allocator_destroy(top));
+    CHECK_OK(cukeep_flush());
+    CHECK_EQ(notes(), "");
+    CHECK_EQ(counters().live, 0);
+}
+
 CASE(with_racing_calls_each_object_is_taken_exactly_once, both_modes) {
     cukeep_set_wait_limit(20'000);
     const int expected_abandoned = !releasing();
@@ -346,6 +376,16 @@ CASE(the_null_runtime_takes_every_runtime_and_begins_exit, both_modes) {
     CHECK_OK(cukeep_runtime_shutdown(PROCESS, CUKEEP_SHUTDOWN_RELEASE));
     for (uint64_t id : {child, child, middle, uint64_t{12345}}) CHECK_OK(cukeep_destroy(id));
     CHECK_EQ(notes(), releasing() ? "cmp" : "");
+}
+
+CASE(once_exit_has_begun_it_is_busy_for_as_long_as_a_destructor_runs, both_modes) {
+    cukeep_set_wait_limit(20);
+    const cukeep_runtime runtime = new_runtime();
+    Stall &stall = stall_reaper(runtime);
+    for (cukeep_runtime one : {PROCESS, PROCESS, runtime}) CHECK_STATUS(shut_down(one), CUKEEP_ERROR_BUSY);
+    cukeep_set_wait_limit(20'000);
+    check_waits_for(stall, [] { CHECK_OK(shut_down(PROCESS)); });
+    CHECK_OK(shut_down(runtime));
 }
 
 CASE(releasing_the_null_runtime_leaves_nothing_live) {

@@ -167,3 +167,39 @@ CASE(a_destructor_that_forks_leaves_the_child_out_of_the_driver, simulated_drive
     join_child(child);
     check_clean();
 }
+
+CASE(an_allocation_whose_callback_forks_ends_in_the_child, simulated_driver(),
+     each("CALLBACK", {"hook", "failure", "allocate"})) {
+    static pid_t child = -1;
+    static uint64_t calls_at_fork;
+    static const auto fork_here = +[](void *) {
+        calls_at_fork = cusim_call_count(nullptr);
+        child = fork();
+    };
+    const std::string callback = parameter("CALLBACK");
+    cusim_set_device_memory(0, MIB);
+    cukeep_allocator allocator = device_memory();
+    if (callback == "hook") CHECK_OK(cukeep_set_out_of_memory_hook(PROCESS, fork_here, nullptr));
+    if (callback == "failure") {
+        const auto once = +[](void *, size_t) -> int32_t { return child == -1 && (fork_here(nullptr), true); };
+        allocator = GET(cukeep_allocator_create_failure_callback, allocator, PROCESS, once, nullptr);
+    }
+    if (callback == "allocate") {
+        const auto allocate = +[](void *, size_t, void *) -> void * {
+            alignas(256) static char memory[2 * MIB];
+            return fork_here(nullptr), memory;
+        };
+        const auto keep = +[](void *, void *, size_t, void *) {};
+        allocator = pool_over(GET(cukeep_allocator_create_callback, 0, PROCESS, allocate, keep, nullptr, 0), 0, 0);
+    }
+    cukeep_buffer buffer{};
+    const cukeep_status status = cukeep_buffer_create(allocator, 2 * MIB, DEFAULT_STREAM, &buffer);
+    if (child == 0) {
+        CHECK_STATUS(status, CUKEEP_ERROR_FORKED);
+        CHECK_EQ(cusim_call_count(nullptr), calls_at_fork);
+        std::exit(0);
+    }
+    CHECK(child > 0);
+    join_child(child);
+    CHECK_STATUS(status, callback == "allocate" ? CUKEEP_OK : CUKEEP_ERROR_OUT_OF_MEMORY);
+}

@@ -60,6 +60,22 @@ CASE(the_owner_may_destroy_a_borrowed_stream_after_its_ids_and_dependants, simul
     check_clean();
 }
 
+CASE(the_owner_may_destroy_a_borrowed_stream_that_was_abandoned, simulated_driver()) {
+    use_device(0);
+    const CUstream raw = raw_stream();
+    const cukeep_stream borrowed = GET(cukeep_stream_borrow, 0, raw, 0);
+    const cukeep_runtime runtime = new_runtime();
+    const uint64_t unrelated = make("adopted");
+    hand_over(noted('o', runtime), borrowed.id);
+    CHECK_OK(cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_ABANDON));
+    destroy(borrowed);
+    CHECK_OK(cukeep_flush());
+    CHECK_CU(cuStreamDestroy(raw));
+    CHECK_OK(cukeep_destroy(unrelated));
+    CHECK_EQ(notes(), "");
+    check_clean();
+}
+
 static void check_fill_and_copy(cukeep_stream stream) {
     const cukeep_buffer first = plain_buffer(stream), second = plain_buffer(stream);
     std::string sent(KIB, 'a'), received(KIB, '?');

@@ -64,6 +64,22 @@ CASE(a_static_destructor_that_dlclose_runs_releases_and_is_not_exit, each("BY", 
     CHECK_EQ(cukeep_is_exiting(), 0);
 }
 
+CASE(a_static_destructor_may_repeat_the_shutdown_that_unloads_it) {
+    static const cukeep_runtime runtime = new_runtime();
+    int releases = 0;
+    on_load = [&](cukeep_destructor increment) { GET(cukeep_handle_adopt, runtime, &releases, increment, 0); };
+    void *plugin = load(plugin_path());
+    SYMBOL(plugin, plugin_set_static_destructor)([] {
+        CHECK_OK(cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_RELEASE));
+        note('s');
+    });
+    CHECK_EQ(dlclose(plugin), 0);
+    CHECK_EQ(notes(), "");
+    CHECK_OK(cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_RELEASE));
+    CHECK_EQ(notes(), "s");
+    CHECK_EQ(releases, 1);
+}
+
 CASE(a_finalizer_that_asks_the_loader_without_cukeep, twin(SIGALRM)) {
     std::thread loader;
     stall_loader(loader, [] {});
