@@ -23,6 +23,13 @@ pub fn bin_of(size: usize) -> usize {
     (shift as usize * STEPS) + (units >> shift)
 }
 
+/// The smallest size from `size` on with which a bin begins: at most a thirty-second more, once it is aligned.
+#[inline]
+pub fn round_up(size: usize) -> usize {
+    let step = 1 << ((size | (STEPS * ALIGNMENT)).ilog2() - STEP_BITS);
+    (size + step - 1) & !(step - 1)
+}
+
 impl Bins {
     pub fn new() -> Box<Self> {
         Box::new(Self { levels: 0, steps: [0; LEVELS], heads: [0; LEVELS * STEPS] })

@@ -129,6 +129,16 @@ impl Pool {
         allocator.layer("a pool, an arena or a fixed-size allocator")
     }
 
+    /// The size of the block for a request. A pool with a maximum wastes nothing, since it promises all of that.
+    #[inline(always)]
+    fn padded(&self, size: usize) -> usize {
+        match self.fixed {
+            Some((block, _)) => block,
+            None if self.maximum == usize::MAX && size <= recent::LARGEST => bins::round_up(size),
+            None => size.next_multiple_of(ALIGNMENT),
+        }
+    }
+
     /// The books, with nothing held back for quick reuse.
     fn settled(&self) -> MutexGuard<'_, PoolBooks> {
         let mut books = self.books.lock();
@@ -328,11 +338,10 @@ impl Pool {
 
 impl Strategy for Pool {
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
-        let padded = match self.fixed {
-            None => size.next_multiple_of(ALIGNMENT),
-            Some((block, _)) if size <= block => block,
-            Some((block, _)) => refuse!(OutOfMemory, "{size} bytes do not fit the fixed block size, {block}"),
-        };
+        let padded = self.padded(size);
+        if padded < size {
+            refuse!(OutOfMemory, "{size} bytes do not fit the fixed block size, {padded}");
+        }
         let mut books = self.books.lock();
         let lane = books.lane(key(stream));
         // Streams that come and go each leave a lane behind.
@@ -347,7 +356,7 @@ impl Strategy for Pool {
     }
 
     fn free(&self, block: Block, at: At<'_>) -> Result<()> {
-        let size = self.fixed.map_or(block.size.next_multiple_of(ALIGNMENT), |(size, _)| size);
+        let size = self.padded(block.size);
         let taken = Taken { address: block.address, node: block.note, memory: block.memory };
         let mut books = self.books.lock();
         let lane = Self::lane_for(&mut books, at.stream, at.epoch);

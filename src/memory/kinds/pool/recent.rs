@@ -6,7 +6,8 @@
 use super::books::Taken;
 use crate::memory::allocator::ALIGNMENT;
 
-const MOST_UNITS: usize = 1024;
+/// Larger blocks are always merged.
+pub const LARGEST: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Freed {
@@ -30,7 +31,7 @@ impl Recent {
     #[inline(always)]
     pub fn keep(&mut self, size: usize, freed: Freed, budget: usize) -> bool {
         let units = size / ALIGNMENT;
-        if units > MOST_UNITS || size > budget {
+        if size > LARGEST || size > budget {
             return false;
         }
         if self.stacks.len() <= units {

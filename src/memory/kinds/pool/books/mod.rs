@@ -16,7 +16,7 @@ use crate::os::hash::{IntMap, IntSet};
 pub type Lane = u32;
 /// A lane keeps whole, of each size, this many bytes, or this fraction of what is in use.
 const RECENT_BYTES: usize = 16 << 10;
-const RECENT_DIVISOR: usize = 8192;
+const RECENT_DIVISOR: usize = 2048;
 
 pub const CLEAN: Lane = 0;
 const IN_USE: Lane = u32::MAX;
