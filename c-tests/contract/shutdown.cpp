@@ -278,6 +278,16 @@ CASE(it_takes_a_callback_allocator_with_its_pool_and_memory, both_modes) {
     CHECK_EQ(chunks, releasing() ? 0 : 1);
 }
 
+CASE(it_takes_an_allocator_through_either_upstream, both_modes, each("UPSTREAM", {"0", "1"})) {
+    const cukeep_runtime runtime = new_runtime();
+    const cukeep_allocator upstreams[] = {host_memory(), host_memory()};
+    const cukeep_allocator top = GET(cukeep_allocator_create_fallback, upstreams[0], upstreams[1]);
+    hand_over(noted('a', runtime), upstreams[std::stoi(parameter("UPSTREAM"))].id);
+    CHECK_OK(shut_down(runtime));
+    CHECK_EQ(notes(), releasing() ? "a" : "");
+    CHECK_REFUSED(CUKEEP_ERROR_RUNTIME_DOWN, cukeep_malloc, top, KIB, DEFAULT_STREAM);
+}
+
 // The callbacks belong to the process, so the shutdown does not wait for them.
 CASE(an_allocation_in_flight_is_abandoned_with_its_allocator, each("STACK", {"callback", "pool"}),
      each("CALL", {"buffer", "malloc", "reservation"})) {

@@ -172,13 +172,16 @@ CASE(handles_that_wait_for_a_collection_or_in_short_lived_threads, simulated_dri
     check_clean();
 }
 
-CASE(a_create_waits_for_a_release_that_is_already_running, simulated_driver()) {
-    cusim_set_device_memory(0, MIB);
+// With room for two it waits as well, since the drain comes before the first try.
+CASE(a_create_waits_for_a_release_that_is_already_running, simulated_driver(), each("ROOM_FOR", {"1", "2"})) {
+    cusim_set_device_memory(0, std::stoul(parameter("ROOM_FOR")) * MIB);
     cukeep_set_wait_limit(20'000);
     Stall &stall = Stall::create();
     on_call("custatevecDestroy", [&stall] { stall.stop(); });
     CHECK_OK(cukeep_destroy_later(new_handle("custatevec").id));
     stall.reached.wait();
-    check_waits_for(stall, [] { destroy(new_handle("custatevec")); });
+    cukeep_handle handle{};
+    check_waits_for(stall, [&] { handle = new_handle("custatevec"); });
+    destroy(handle);
     check_clean();
 }
