@@ -139,6 +139,15 @@ typedef struct {
 /* Keeps the native stack of each allocation. */
 #define CUKEEP_TRACKING_BACKTRACES 1
 
+/* Each new object keeps the native stack that created it, which takes microseconds. */
+#define CUKEEP_DIAGNOSTICS_ORIGINS 1
+
+/* When exit begins, cukeep_describe_leaks is printed to stderr. */
+#define CUKEEP_DIAGNOSTICS_LEAKS 2
+
+/* Each destroy that is STALE is reported on stderr. */
+#define CUKEEP_DIAGNOSTICS_STRICT 4
+
 typedef struct {
     /* Set this to sizeof(cukeep_vendor_error). */
     size_t size;
@@ -621,6 +630,45 @@ cukeep_status cukeep_allocator_describe_outstanding(cukeep_allocator allocator,
 
 /* Blocks while a logging adaptor writes its buffered rows. VENDOR, with errno as the code, if any write has failed. */
 cukeep_status cukeep_allocator_flush_log(cukeep_allocator allocator);
+
+/* Sets the process's CUKEEP_DIAGNOSTICS_* flags. They start as the variable CUKEEP_DIAGNOSTICS says, or as 0, with
+ * which cukeep prints nothing. Never blocks. */
+cukeep_status cukeep_set_diagnostics(uint32_t flags);
+
+/* The flags that are set. */
+uint32_t cukeep_get_diagnostics(void);
+
+/* Labels an object of any kind, for snapshots and reports. The label is copied, lasts as long as the object, and is
+ * at most 4096 bytes of UTF-8. NULL or "" removes it. Never blocks. */
+cukeep_status cukeep_set_label(uint64_t id, const char *label);
+
+/* An object's label, or "". As snprintf does, this and the calls like it write at most `capacity` bytes with the
+ * terminator, and the whole text's length to `length`. Never blocks. */
+cukeep_status cukeep_get_label(uint64_t id, char *text, size_t capacity, size_t *length);
+
+/* For a binding whose native stack says nothing: replaces an object's origin with text, a frame to a line and the
+ * innermost first. Otherwise like cukeep_set_label. */
+cukeep_status cukeep_set_origin(uint64_t id, const char *origin);
+
+/* The id that an object was created with, which is the same for all its clones and names it in snapshots. The caller
+ * does not own it, and it may have been destroyed. Works after a shutdown too. Never blocks. */
+cukeep_status cukeep_get_first_id(uint64_t id, uint64_t *out);
+
+/* Lists every live, queued and abandoned object as JSON, in the format of docs/diagnostics.md. The text is the
+ * handle's native pointer, and the caller owns the id.
+ *
+ * This and the two calls below take time linear in the most ids that have been live at once, and other threads'
+ * releases may wait for a part of that. They block only behind the dynamic loader, to name the frames of origins. */
+cukeep_status cukeep_snapshot_create(cukeep_handle *out);
+
+/* Says in words what keeps an object alive, or that nothing does. `id` is a live id of it, or its first id even if
+ * that was destroyed. The text is written as by cukeep_get_label. */
+cukeep_status cukeep_why_alive(uint64_t id, char *text, size_t capacity, size_t *length);
+
+/* Lists in groups the objects that have an id or were abandoned, and those that they hold; not runtimes, nor what is
+ * queued or cukeep's own. With a snapshot as `since`, only those that it does not have. The text is written as by
+ * cukeep_get_label, and `length` is 0 if there are none. */
+cukeep_status cukeep_describe_leaks(cukeep_handle since, char *text, size_t capacity, size_t *length);
 
 #ifdef __cplusplus
 }  // extern "C"

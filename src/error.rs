@@ -62,20 +62,24 @@ impl Deref for Error {
     }
 }
 
+/// Text whose writes fail, rather than abort, when the host is out of memory.
+#[derive(Default)]
+pub struct Fallible(pub String);
+
+impl Write for Fallible {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.try_reserve(text.len()).map_err(|_| fmt::Error)?;
+        self.0.write_str(text)
+    }
+}
+
 impl Error {
     pub const EXITING: Self = fixed!(Exiting, "the process is exiting");
 
     /// Formats a message, as far as memory allows: running out of it must not abort the report.
     #[cold]
     pub fn format(status: Status, words: fmt::Arguments<'_>) -> Self {
-        struct Fallible(String);
-        impl Write for Fallible {
-            fn write_str(&mut self, text: &str) -> fmt::Result {
-                self.0.try_reserve(text.len()).map_err(|_| fmt::Error)?;
-                self.0.write_str(text)
-            }
-        }
-        let (mut text, mut details) = (Fallible(String::new()), Vec::new());
+        let (mut text, mut details) = (Fallible::default(), Vec::new());
         if text.write_fmt(words).is_ok() && details.try_reserve_exact(1).is_ok() {
             details.push(Details { status, code: 0, message: Cow::Owned(text.0) });
         }

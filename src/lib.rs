@@ -7,6 +7,8 @@ pub mod ffi;
 
 mod lifecycle;
 
+mod diagnostics;
+
 mod memory;
 
 mod resource;

@@ -14,6 +14,9 @@ cdef extern from "cukeep.h" nogil:
     const uint32_t CUKEEP_MEMORY_MANAGED # = 3
     const uint32_t CUKEEP_CALLBACK_STREAM_ORDERED # = 1
     const uint32_t CUKEEP_TRACKING_BACKTRACES # = 1
+    const uint32_t CUKEEP_DIAGNOSTICS_ORIGINS # = 1
+    const uint32_t CUKEEP_DIAGNOSTICS_LEAKS # = 2
+    const uint32_t CUKEEP_DIAGNOSTICS_STRICT # = 4
     ctypedef int32_t cukeep_status;
     ctypedef struct cukeep_vendor_error:
         size_t size;
@@ -221,3 +224,12 @@ cdef extern from "cukeep.h" nogil:
                                                         size_t capacity,
                                                         size_t *length);
     cukeep_status cukeep_allocator_flush_log(cukeep_allocator allocator);
+    cukeep_status cukeep_set_diagnostics(uint32_t flags);
+    uint32_t cukeep_get_diagnostics();
+    cukeep_status cukeep_set_label(uint64_t id, const char *label);
+    cukeep_status cukeep_get_label(uint64_t id, char *text, size_t capacity, size_t *length);
+    cukeep_status cukeep_set_origin(uint64_t id, const char *origin);
+    cukeep_status cukeep_get_first_id(uint64_t id, uint64_t *out);
+    cukeep_status cukeep_snapshot_create(cukeep_handle *out);
+    cukeep_status cukeep_why_alive(uint64_t id, char *text, size_t capacity, size_t *length);
+    cukeep_status cukeep_describe_leaks(cukeep_handle since, char *text, size_t capacity, size_t *length);

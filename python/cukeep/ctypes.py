@@ -21,6 +21,9 @@ CUKEEP_MEMORY_PINNED = 2
 CUKEEP_MEMORY_MANAGED = 3
 CUKEEP_CALLBACK_STREAM_ORDERED = 1
 CUKEEP_TRACKING_BACKTRACES = 1
+CUKEEP_DIAGNOSTICS_ORIGINS = 1
+CUKEEP_DIAGNOSTICS_LEAKS = 2
+CUKEEP_DIAGNOSTICS_STRICT = 4
 
 cukeep_status = _c.c_int32
 
@@ -468,3 +471,39 @@ cukeep_allocator_describe_outstanding.restype = cukeep_status
 cukeep_allocator_flush_log = _library.cukeep_allocator_flush_log
 cukeep_allocator_flush_log.argtypes = [cukeep_allocator]
 cukeep_allocator_flush_log.restype = cukeep_status
+
+cukeep_set_diagnostics = _library.cukeep_set_diagnostics
+cukeep_set_diagnostics.argtypes = [_c.c_uint32]
+cukeep_set_diagnostics.restype = cukeep_status
+
+cukeep_get_diagnostics = _library.cukeep_get_diagnostics
+cukeep_get_diagnostics.argtypes = []
+cukeep_get_diagnostics.restype = _c.c_uint32
+
+cukeep_set_label = _library.cukeep_set_label
+cukeep_set_label.argtypes = [_c.c_uint64, _c.c_char_p]
+cukeep_set_label.restype = cukeep_status
+
+cukeep_get_label = _library.cukeep_get_label
+cukeep_get_label.argtypes = [_c.c_uint64, _c.c_char_p, _c.c_size_t, _c.POINTER(_c.c_size_t)]
+cukeep_get_label.restype = cukeep_status
+
+cukeep_set_origin = _library.cukeep_set_origin
+cukeep_set_origin.argtypes = [_c.c_uint64, _c.c_char_p]
+cukeep_set_origin.restype = cukeep_status
+
+cukeep_get_first_id = _library.cukeep_get_first_id
+cukeep_get_first_id.argtypes = [_c.c_uint64, _c.POINTER(_c.c_uint64)]
+cukeep_get_first_id.restype = cukeep_status
+
+cukeep_snapshot_create = _library.cukeep_snapshot_create
+cukeep_snapshot_create.argtypes = [_c.POINTER(cukeep_handle)]
+cukeep_snapshot_create.restype = cukeep_status
+
+cukeep_why_alive = _library.cukeep_why_alive
+cukeep_why_alive.argtypes = [_c.c_uint64, _c.c_char_p, _c.c_size_t, _c.POINTER(_c.c_size_t)]
+cukeep_why_alive.restype = cukeep_status
+
+cukeep_describe_leaks = _library.cukeep_describe_leaks
+cukeep_describe_leaks.argtypes = [cukeep_handle, _c.c_char_p, _c.c_size_t, _c.POINTER(_c.c_size_t)]
+cukeep_describe_leaks.restype = cukeep_status

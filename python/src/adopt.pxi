@@ -108,6 +108,7 @@ cdef inline Handle take_native(uintptr_t native, uintptr_t destructor, uint64_t 
     # With the GIL: it can wait only for the dynamic loader, as an import does.
     check(cukeep_handle_adopt(cukeep_runtime(scope), <void *>native, <cukeep_destructor>destructor, 0, &out))
     handle._id = out.id
+    note_origin(out.id)
     return handle
 
 
@@ -161,6 +162,7 @@ cdef Handle take_python(uintptr_t native, function, uint64_t scope):
     handle._id = out.id
     if scope != 0:
         link(handle, python)
+    note_origin(out.id)
     return handle
 
 

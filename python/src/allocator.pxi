@@ -97,21 +97,7 @@ cdef class Allocator(Object):
 
     def describe_outstanding(self):
         """The same as text, with streams and any backtraces."""
-        cdef cukeep_allocator allocator = self.raw()
-        cdef size_t capacity = 4096, length = 0
-        cdef cukeep_status status
-        cdef char *text
-        while True:
-            text = <char *>zeroed(capacity, 1)
-            try:
-                with nogil:
-                    status = cukeep_allocator_describe_outstanding(allocator, text, capacity, &length)
-                check(status)
-                if length < capacity:
-                    return text[:length].decode("utf-8", "replace")
-            finally:
-                free(text)
-            capacity = 2 * length
+        return text_from(outstanding_of, self.open_id())
 
     def flush_log(self):
         """Writes a logging adaptor's buffered rows."""
@@ -139,3 +125,7 @@ def device_set_allocator(int32_t device, Allocator allocator):
     with nogil:
         status = cukeep_device_set_allocator(device, given)
     check(status)
+
+
+cdef cukeep_status outstanding_of(uint64_t id, char *text, size_t capacity, size_t *length) noexcept nogil:
+    return cukeep_allocator_describe_outstanding(cukeep_allocator(id), text, capacity, length)

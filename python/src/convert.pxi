@@ -67,3 +67,22 @@ cdef inline size_t integer_of(number) except? 0:
 cdef uintptr_t address_of(pointer) except? 0:
     """An integer, or a pointer or function of ctypes or cffi."""
     return pointer if type(pointer) is int else _foreign.address(pointer)
+
+
+ctypedef cukeep_status (*Describe)(uint64_t id, char *text, size_t capacity, size_t *length) noexcept nogil
+
+
+cdef str text_from(Describe describe, uint64_t id):
+    """Calls a function that writes as snprintf does. Its text may grow between two calls."""
+    cdef size_t length = 0, capacity = 4096
+    cdef cukeep_status status
+    cdef char *characters
+    while True:
+        text = bytearray(capacity)
+        characters = text
+        with nogil:
+            status = describe(id, characters, capacity, &length)
+        check(status)
+        if length < capacity:
+            return text[:length].decode()
+        capacity = 2 * length

@@ -2,6 +2,8 @@ cdef class Object:
     """Owns one id. Dropping it queues the release and never waits; close() releases at once."""
 
     cdef uint64_t _id
+    # Set by close(), for why_alive.
+    cdef uint64_t first_id
     cdef object __weakref__
 
     def __init__(self):
@@ -25,7 +27,7 @@ cdef class Object:
         if self._id != 0:
             cukeep_destroy_later(self._id)
         self._id = id
-        return 0
+        return note_origin(id)
 
     @cython.final
     cdef int share(self, uint64_t id) except -1:
@@ -54,6 +56,16 @@ cdef class Object:
         return self._id == 0
 
     @property
+    def label(self):
+        """Text for snapshots and reports, or None. It is the object's, so clones share it and it outlasts close()."""
+        return text_from(cukeep_get_label, self.open_id()) or None
+
+    @label.setter
+    def label(self, label):
+        cdef bytes text = b"" if label is None else text_of(label)
+        check(cukeep_set_label(self.open_id(), text))
+
+    @property
     def device(self):
         """A CUDA ordinal, HOST, or None for an object that is on no device."""
         cdef int32_t device = 0
@@ -68,6 +80,9 @@ cdef class Object:
         cdef uint64_t id = self._id
         cdef cukeep_status status
         self._id = 0
+        if id != 0:
+            self.first_id = id
+            cukeep_get_first_id(id, &self.first_id)
         with nogil:
             status = cukeep_destroy(id)
         check(status)
@@ -112,7 +127,7 @@ cdef class Object:
             return f"<{type(self).__name__} closed>"
         try:
             device = self.device
-            facts = self.facts()
+            facts = self.facts() + ([] if (label := self.label) is None else [f"label={label!r}"])
         except Error as error:
             return f"<{type(self).__name__} id={id:#x} unusable: {type(error).__name__}>"
         if device is not None:

@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsStr, c_char, c_void};
 
 use super::guard;
 use super::status::{CUKEEP_OK, cukeep_status};
+use crate::diagnostics::origins;
 use crate::error::{Result, error, refuse};
 use crate::gate;
 use crate::os;
@@ -88,7 +89,14 @@ pub unsafe fn create<T: From<Id>>(
     work: impl FnOnce(&Thread) -> Result<Id>,
 ) -> cukeep_status {
     // SAFETY: promised by the caller.
-    unsafe { produce(function, out, |thread| reserve::check().and_then(|()| work(thread)).map(T::from)) }
+    unsafe {
+        produce(function, out, |thread| {
+            reserve::check()?;
+            let id = work(thread)?;
+            origins::note(thread, || Some(id));
+            Ok(id.into())
+        })
+    }
 }
 
 /// `guard::access` for an export with one output.
@@ -102,6 +110,35 @@ pub unsafe fn get<T>(function: &str, out: *mut T, work: impl FnOnce(&Thread) -> 
         let out = unsafe { Out::new(out) }?;
         work(thread).map(|value| out.set(value))
     })
+}
+
+pub fn check_room<T>(place: *mut T, capacity: usize) -> Result<()> {
+    if (place.is_null() && capacity > 0) || capacity > isize::MAX as usize / size_of::<T>() {
+        refuse!(InvalidArgument, "there is no room for {capacity} at {place:p}");
+    }
+    Ok(())
+}
+
+/// `get` for an export that writes text as snprintf does.
+///
+/// # Safety
+/// `length` is as for `Out::new`, and `text` is null or has room for `capacity` bytes.
+pub unsafe fn describe<T: AsRef<str>>(
+    function: &str,
+    (text, capacity, length): (*mut c_char, usize, *mut usize),
+    work: impl FnOnce(&Thread) -> Result<T>,
+) -> cukeep_status {
+    // SAFETY: promised by the caller.
+    unsafe {
+        get(function, length, |thread| {
+            check_room(text, capacity)?;
+            let words = work(thread)?;
+            if capacity > 0 {
+                copy_text(std::slice::from_raw_parts_mut(text, capacity), &[words.as_ref()]);
+            }
+            Ok(words.as_ref().len())
+        })
+    }
 }
 
 /// The accessor for a native pointer. A live id takes a path that cannot fail, and so needs no frame.

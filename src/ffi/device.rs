@@ -5,7 +5,7 @@ use super::types::cukeep_runtime;
 use super::{convert, guard};
 use crate::device::{Device, cuda};
 use crate::memory::pressure;
-use crate::registry::Token;
+use crate::registry;
 
 /// The number of CUDA devices: OK and 0 without a driver. Loads the driver, which can take seconds, and after which
 /// a forked child cannot use CUDA. Creates no context.
@@ -23,7 +23,7 @@ pub unsafe extern "C" fn cukeep_device_runtime(device: i32, out: *mut cukeep_run
     // SAFETY: the header's rule for pointers.
     unsafe {
         convert::create("cukeep_device_runtime", out, |thread| {
-            Token::of(thread, Device::open(thread, device)?.runtime()).map(Token::into_id)
+            registry::issue(thread, Device::open(thread, device)?.runtime())
         })
     }
 }

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::convert::copy_text;
 use super::status::*;
+use crate::diagnostics::settings;
 use crate::error::{Error, Result, Status, error};
 use crate::gate;
 use crate::lifecycle::exit;
@@ -90,8 +91,13 @@ fn queueing(work: impl FnOnce(&Thread) -> Result<()>) -> Result<()> {
 }
 
 #[inline(always)]
-fn counting_stale(thread: &Thread, outcome: Result<()>) -> Result<()> {
-    outcome.inspect_err(|error| thread.count(Count::StaleDestroys, (error.status == Status::Stale).into()))
+fn counting_stale(function: &str, may_block: bool, thread: &Thread, outcome: Result<()>) -> Result<()> {
+    outcome.inspect_err(|error| {
+        if error.status == Status::Stale {
+            thread.count(Count::StaleDestroys, 1);
+            settings::report_stale(function, error, may_block && !thread.is_nested());
+        }
+    })
 }
 
 /// For most exports.
@@ -103,7 +109,9 @@ pub fn call(function: &str, work: impl FnOnce(&Thread) -> Result<()>) -> cukeep_
 /// For a destroy, which has nothing left to do at exit.
 #[inline(always)]
 pub fn end(function: &str, work: impl FnOnce(&Thread) -> Result<()>) -> cukeep_status {
-    reporting(function, || unless_exiting(|thread| counting_stale(thread, work(thread))).unwrap_or(Ok(())))
+    reporting(function, || {
+        unless_exiting(|thread| counting_stale(function, true, thread, work(thread))).unwrap_or(Ok(()))
+    })
 }
 
 /// Like `call`, with something else to do at exit.
@@ -117,11 +125,11 @@ pub fn call_or_at_exit(
 
 /// Like `end`, but runs no foreign code and leaves the last error alone.
 #[inline(always)]
-pub fn end_later(work: impl FnOnce(&Thread) -> Result<()>) -> cukeep_status {
+pub fn end_later(function: &str, work: impl FnOnce(&Thread) -> Result<()>) -> cukeep_status {
     if gate::is_exiting() {
         return CUKEEP_OK;
     }
-    catching(|| queueing(|thread| counting_stale(thread, work(thread))), |error| number(error.status))
+    catching(|| queueing(|thread| counting_stale(function, false, thread, work(thread))), |error| number(error.status))
 }
 
 /// For an accessor that pins its object. It runs no foreign code, even if its pin turns out to be the last.

@@ -7,7 +7,7 @@ use super::convert::{self, SizedOut};
 use super::guard;
 use super::status::cukeep_status;
 use super::types::cukeep_allocator;
-use crate::error::{Result, refuse};
+use crate::error::Result;
 use crate::memory::allocator::Allocator;
 use crate::memory::kinds::logging::Logging;
 use crate::memory::kinds::pool::{Pool, Usage};
@@ -72,13 +72,6 @@ unsafe fn fill<T>(
         let out = unsafe { SizedOut::new(out) }?;
         read(&*Allocator::find(thread, Id(allocator.id))?).map(|value| out.set(&value))
     })
-}
-
-fn check_room<T>(place: *mut T, capacity: usize) -> Result<()> {
-    if (place.is_null() && capacity > 0) || capacity > isize::MAX as usize / size_of::<T>() {
-        refuse!(InvalidArgument, "there is no room for {capacity} at {place:p}");
-    }
-    Ok(())
 }
 
 /// The usage of a pool, an arena or a fixed-size allocator. Never blocks.
@@ -154,7 +147,7 @@ pub unsafe extern "C" fn cukeep_allocator_list_outstanding(
     // SAFETY: the header's rule for pointers.
     unsafe {
         convert::get("cukeep_allocator_list_outstanding", count, |thread| {
-            check_room(list, capacity)?;
+            convert::check_room(list, capacity)?;
             let all = Tracking::of(&*Allocator::find(thread, Id(allocator.id))?)?.outstanding();
             for (index, each) in all.iter().take(capacity).enumerate() {
                 list.add(index).write(cukeep_allocation { pointer: each.address as *mut c_void, size: each.size });
@@ -175,13 +168,8 @@ pub unsafe extern "C" fn cukeep_allocator_describe_outstanding(
 ) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
     unsafe {
-        convert::get("cukeep_allocator_describe_outstanding", length, |thread| {
-            check_room(text, capacity)?;
-            let report = Tracking::of(&*Allocator::find(thread, Id(allocator.id))?)?.report();
-            if capacity > 0 {
-                convert::copy_text(std::slice::from_raw_parts_mut(text, capacity), &[&report]);
-            }
-            Ok(report.len())
+        convert::describe("cukeep_allocator_describe_outstanding", (text, capacity, length), |thread| {
+            Ok(Tracking::of(&*Allocator::find(thread, Id(allocator.id))?)?.report())
         })
     }
 }

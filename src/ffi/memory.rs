@@ -6,10 +6,11 @@ use super::status::cukeep_status;
 use super::types::{cukeep_allocator, cukeep_buffer, cukeep_runtime, cukeep_stream};
 use super::{convert, guard};
 use crate::device::{self, Memory};
+use crate::diagnostics::origins;
 use crate::memory::allocation::{self, Allocation};
 use crate::memory::{pointers, pressure};
 use crate::registry::runtime::{Callback, Scope};
-use crate::registry::{Id, Kind, Token};
+use crate::registry::{self, Id, Kind};
 
 /// Where a buffer lies. The host can read all but CUKEEP_MEMORY_DEVICE.
 pub const CUKEEP_MEMORY_HOST: u32 = 0;
@@ -76,8 +77,7 @@ pub unsafe extern "C" fn cukeep_buffer_stream(buffer: cukeep_buffer, out: *mut c
     unsafe {
         convert::get("cukeep_buffer_stream", out, |thread| {
             let buffer = Allocation::find(thread, Id(buffer.id))?;
-            let token = buffer.stream().map(|stream| Token::of(thread, stream.reference())).transpose()?;
-            Ok(token.map_or(Id::NULL, Token::into_id).into())
+            buffer.stream().map_or(Ok(Id::NULL), |stream| registry::issue(thread, stream.reference())).map(Into::into)
         })
     }
 }
@@ -102,7 +102,9 @@ pub unsafe extern "C" fn cukeep_malloc(
     // SAFETY: the header's rule for pointers.
     unsafe {
         convert::produce("cukeep_malloc", out, |thread| {
-            pointers::malloc(thread, Id(allocator.id), size, Id(stream.id)).map(|address| address as *mut c_void)
+            let address = pointers::malloc(thread, Id(allocator.id), size, Id(stream.id))?;
+            origins::note(thread, || pointers::id_of(thread, address));
+            Ok(address as *mut c_void)
         })
     }
 }
@@ -119,7 +121,7 @@ pub extern "C" fn cukeep_free(pointer: *mut c_void, stream: cukeep_stream) -> cu
 /// cukeep_free by the rules of cukeep_destroy_later.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_free_later(pointer: *mut c_void, stream: cukeep_stream) -> cukeep_status {
-    guard::end_later(|thread| pointers::free(thread, pointer as usize, Id(stream.id), false))
+    guard::end_later("cukeep_free_later", |thread| pointers::free(thread, pointer as usize, Id(stream.id), false))
 }
 
 /// cukeep_buffer_use_on for a pointer from cukeep_malloc.

@@ -30,3 +30,5 @@ pub mod allocator;
 pub mod adaptor;
 
 pub mod inspect;
+
+pub mod diagnostics;

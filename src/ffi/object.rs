@@ -21,13 +21,13 @@ pub extern "C" fn cukeep_destroy(id: u64) -> cukeep_status {
 /// the last error alone: this is the call for garbage collectors, holders of the GIL and CUDA's own callbacks.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_destroy_later(id: u64) -> cukeep_status {
-    guard::end_later(|thread| registry::retire(thread, Id(id)))
+    guard::end_later("cukeep_destroy_later", |thread| registry::retire(thread, Id(id)))
 }
 
 /// cukeep_destroy_later of an id cast to a pointer, for ffi.gc and the like.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_finalize(id: *mut c_void) {
-    guard::end_later(|thread| registry::retire(thread, Id(id as u64)));
+    guard::end_later("cukeep_finalize", |thread| registry::retire(thread, Id(id as u64)));
 }
 
 /// Blocks until every release queued so far has run, and runs some of them itself. BUSY under a hold, inside a

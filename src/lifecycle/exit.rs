@@ -16,6 +16,7 @@ use std::ffi::c_void;
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::diagnostics::leaks;
 use crate::gate::{self, Phase};
 use crate::memory::kinds::logging;
 use crate::os::{self, wait::Patience};
@@ -37,6 +38,7 @@ extern "C" fn begin() {
             let thread = Thread::current();
             thread.registry.gate.close(Phase::Down);
             Patience::new().until(|| thread.is_alone_in_process());
+            leaks::report(thread);
         }
         logging::flush_all();
         HAS_WAITED.store(true, Relaxed);

@@ -3,6 +3,7 @@
 pub mod exit;
 pub mod shutdown;
 
+use crate::diagnostics::settings;
 use crate::memory::pointers;
 use crate::os::{self, fork, wait};
 use crate::registry::{self, Thread, takedown};
@@ -18,6 +19,7 @@ ctor::declarative::ctor! {
         if let Some(limit) = std::env::var("CUKEEP_WAIT_LIMIT_MS").ok().and_then(|text| text.trim().parse().ok()) {
             wait::set_limit(limit);
         }
+        settings::read_environment();
         Thread::prepare();
         takedown::LIST_LOOSE.get_or_init(|| pointers::list_taken);
         fork::on_fork(before_fork, in_parent, in_child);

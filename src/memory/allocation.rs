@@ -10,7 +10,7 @@ use crate::device::{Device, Memory, Point, Points, Timeline};
 use crate::error::{Result, refuse};
 use crate::os::sync::Lock;
 use crate::registry::graph::{self, Role};
-use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait, takedown};
+use crate::registry::{self, Facts, Held, Id, Kind, Object, Ref, Standing, Thread, Token, Vacancy, Wait, takedown};
 use crate::resource::stream::Stream;
 
 const NOT_NOTED: u64 = u64::MAX;
@@ -34,7 +34,17 @@ struct Uses {
     receipt: Option<Box<dyn Send>>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Buffer,
+    Pointer,
+    Chunk,
+    /// A vendor library allocated it through its handle's memory handler.
+    Scratch,
+}
+
 pub struct Allocation {
+    purpose: Purpose,
     allocator: Held<Allocator>,
     /// `None` for the default stream.
     stream: Option<Held<Stream>>,
@@ -52,29 +62,33 @@ impl Allocation {
         let stream = Stream::find_on(thread, stream, &allocator.device)?;
         let timeline = Stream::timeline_or_default(stream.as_ref(), &allocator.device);
         let block = if size == 0 { None } else { Some(allocator.serve(thread, size, timeline)?) };
-        confirm(thread, Self::list(vacancy, allocator, stream, block)).map(Token::into_id)
+        confirm(thread, Self::list(vacancy, Purpose::Buffer, allocator, stream, block)).map(Token::into_id)
     }
 
     pub fn list(
         vacancy: Vacancy<'_>,
+        purpose: Purpose,
         allocator: Held<Allocator>,
         stream: Option<Held<Stream>>,
         block: Option<Block>,
     ) -> Id {
-        let allocation = Self { allocator, stream, block, epoch: AtomicU64::new(NOT_NOTED), extra: OnceLock::new() };
+        let allocation =
+            Self { purpose, allocator, stream, block, epoch: AtomicU64::new(NOT_NOTED), extra: OnceLock::new() };
         vacancy.fill(Kind::Buffer, allocation.address(), allocation)
     }
 
     /// An allocation that cukeep holds for itself. It has no id and no stream: its holder says where it was used.
     pub fn internal(
         thread: &Thread,
+        purpose: Purpose,
         allocator: &Held<Allocator>,
         allocate: impl FnOnce(&Allocator) -> Result<Block>,
     ) -> Result<Held<Self>> {
         let vacancy = Vacancy::internal(thread)?;
         let block = Some(allocate(allocator)?);
         let epoch = AtomicU64::new(Timeline::START);
-        let allocation = Self { allocator: allocator.clone(), stream: None, block, epoch, extra: OnceLock::new() };
+        let allocation =
+            Self { purpose, allocator: allocator.clone(), stream: None, block, epoch, extra: OnceLock::new() };
         Ok(vacancy.fill_without_id(Kind::Buffer, allocation.address(), allocation))
     }
 
@@ -190,6 +204,16 @@ impl Object for Allocation {
 
     fn device(&self) -> Option<i32> {
         Some(self.home().ordinal)
+    }
+
+    fn facts(&self) -> Facts {
+        let (variety, standing) = match self.purpose {
+            Purpose::Buffer => (None, Standing::Users),
+            Purpose::Pointer => (Some("pointer"), Standing::Users),
+            Purpose::Chunk => (Some("chunk"), Standing::Part),
+            Purpose::Scratch => (Some("scratch"), Standing::Kept),
+        };
+        Facts { variety: variety.map(Into::into), bytes: Some(self.size()), standing }
     }
 
     fn obstacle(&self) -> Result<Option<Wait>> {

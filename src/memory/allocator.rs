@@ -7,7 +7,7 @@ use super::pressure;
 use crate::device::{Device, IMPOSSIBLE_SIZE, Memory, Timeline};
 use crate::error::{Error, Result, Status, error, fixed, refuse};
 use crate::registry::graph::{self, Role};
-use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait, takedown};
+use crate::registry::{self, Facts, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait, takedown};
 
 pub const ALIGNMENT: usize = 256;
 
@@ -62,6 +62,9 @@ pub struct At<'a> {
 
 /// One kind of allocator. Its methods are called with no lock held, and may be re-entered from a callback.
 pub trait Strategy: Any + Send + Sync {
+    /// Its name in descriptions and snapshots, and what it has reserved if it keeps count. Called under a lock.
+    fn facts(&self) -> Facts;
+
     /// A block of this `size`, which is neither zero nor impossible, for use in the order of `stream`, which is not
     /// capturing.
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block>;
@@ -260,6 +263,10 @@ impl Object for Allocator {
 
     fn device(&self) -> Option<i32> {
         Some(self.device.ordinal)
+    }
+
+    fn facts(&self) -> Facts {
+        self.strategy.facts()
     }
 
     fn obstacle(&self) -> Result<Option<Wait>> {

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::allocation::Allocation;
+use super::allocation::{Allocation, Purpose};
 use super::allocator::Allocator;
 use crate::device::cuda::library::MemoryHandler;
 use crate::device::{Device, Ownership, Point, Timeline};
@@ -73,8 +73,9 @@ impl Handler {
         let _pass = self.device.enter(thread)?;
         let allocator = Held::clone(&self.allocator.lock());
         let (_bound, timeline) = self.resolve(stream)?;
-        let allocation =
-            Allocation::internal(thread, &allocator, |allocator| allocator.serve(thread, size, &timeline))?;
+        let allocation = Allocation::internal(thread, Purpose::Scratch, &allocator, |allocator| {
+            allocator.serve(thread, size, &timeline)
+        })?;
         let address = allocation.address();
         self.lent.lock().insert(address, allocation);
         Ok(address)

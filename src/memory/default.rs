@@ -51,10 +51,12 @@ fn build(thread: &Thread, ordinal: i32) -> Result<Token> {
     let text = std::env::var_os(VARIABLE).map(|text| text.to_string_lossy().into_owned());
     let text = text.as_deref().filter(|text| !text.trim().is_empty()).unwrap_or("pool");
     let blame = |error: Error| Error::format(error.status, format_args!("{VARIABLE}: {}", error.message));
-    description::build(thread, ordinal, text).map(Token::new).map_err(|error| match error.status {
+    let first = description::build(thread, ordinal, text).map(Token::new).map_err(|error| match error.status {
         Status::InvalidArgument => blame(error),
         _ => error,
-    })
+    })?;
+    // A first id would count as the user's.
+    Token::of(thread, &registry::pin(thread, first.id())?)
 }
 
 /// With a null allocator, the next `get` builds the default anew.

@@ -6,7 +6,7 @@
 
 use std::collections::hash_map;
 
-use super::allocation::{self, Allocation};
+use super::allocation::{self, Allocation, Purpose};
 use super::allocator::{Allocator, At, Block, Return};
 use crate::device::{Memory, Ownership};
 use crate::error::{Error, Result, Status, error};
@@ -55,7 +55,13 @@ impl Entry {
             Self::Loose(Loose { allocator, stream, size, label, slot }) => {
                 // It was counted when it was allocated.
                 thread.count(Count::Created, -1);
-                Allocation::list(slot.resume(thread), allocator, stream, Some(block(address, size, label)))
+                Allocation::list(
+                    slot.resume(thread),
+                    Purpose::Pointer,
+                    allocator,
+                    stream,
+                    Some(block(address, size, label)),
+                )
             }
         };
         *self = Self::Listed(id);
@@ -133,16 +139,30 @@ impl Map {
     }
 }
 
-/// For a takedown: lists the loose allocations whose allocator or stream is down.
-pub fn list_taken(thread: &Thread) {
+fn list_loose(thread: &Thread, mut wanted: impl FnMut(&Entry) -> bool) {
     for Shard(map) in MAP.existing().into_iter().flatten() {
         let Map { latest, shadowed } = &mut *map.lock();
         let older =
             shadowed.iter_mut().flat_map(|(address, entries)| entries.iter_mut().map(move |entry| (address, entry)));
-        let taken =
-            latest.iter_mut().chain(older).filter(|(_, entry)| matches!(entry, Entry::Loose(_)) && entry.is_taken());
-        taken.for_each(|(&address, entry)| _ = entry.list(thread, address));
+        let loose =
+            latest.iter_mut().chain(older).filter(|(_, entry)| matches!(entry, Entry::Loose(_)) && wanted(entry));
+        loose.for_each(|(&address, entry)| _ = entry.list(thread, address));
     }
+}
+
+/// For a takedown: lists the loose allocations whose allocator or stream is down.
+pub fn list_taken(thread: &Thread) {
+    list_loose(thread, Entry::is_taken);
+}
+
+/// For a census.
+pub fn list_all(thread: &Thread) -> Result<()> {
+    let mut room = Ok(());
+    list_loose(thread, |_| {
+        room = room.clone().and_then(|()| reserve::check());
+        room.is_ok()
+    });
+    room
 }
 
 #[cold]
@@ -175,7 +195,8 @@ pub fn malloc(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result
     }
     let block = allocator.finish_serving(thread, size, timeline, attempted)?;
     let address = block.address;
-    let token = allocation::confirm(thread, Allocation::list(vacancy, allocator, stream, Some(block)))?;
+    let token =
+        allocation::confirm(thread, Allocation::list(vacancy, Purpose::Pointer, allocator, stream, Some(block)))?;
     let mut map = shard(address).lock();
     map.latest
         .try_reserve(1)
@@ -207,7 +228,7 @@ pub fn free(thread: &Thread, address: usize, stream: Id, now: bool) -> Result<()
 #[inline(always)]
 fn free_loose(thread: &Thread, address: usize, loose: Loose, stream: Id) -> Result<()> {
     let Loose { allocator, stream: own, size, label, slot } = loose;
-    let is_own = stream.is_null() || own.as_ref().is_some_and(|own| own.reference().had_id(thread, stream));
+    let is_own = stream.is_null() || own.as_ref().is_some_and(|own| own.reference().first_id(thread) == stream);
     let other = if is_own { None } else { Stream::find_on(thread, stream, &allocator.device).ok().flatten() };
     let timeline = Stream::timeline_or_default(other.as_ref().or(own.as_ref()), &allocator.device).ordering();
     // A borrowed stream is asked at once, and a hold must be able to wait for that as for any release.
@@ -245,9 +266,13 @@ fn free_listed(thread: &Thread, address: usize, entry: Option<Entry>, stream: Id
     registry::retire(thread, id)
 }
 
+/// The hidden id of an allocation, which is listed from then on.
+pub fn id_of(thread: &Thread, address: usize) -> Option<Id> {
+    shard(address).lock().latest.get_mut(&address).map(|entry| entry.list(thread, address))
+}
+
 fn find(thread: &Thread, address: usize) -> Result<Held<Allocation>> {
-    let id = shard(address).lock().latest.get_mut(&address).map(|entry| entry.list(thread, address));
-    match id {
+    match id_of(thread, address) {
         Some(id) => Allocation::find(thread, id),
         None if fork::depth() > 0 => Err(error!(Forked, "{address:#x} was not allocated in this forked process")),
         None => Err(unknown(address)),

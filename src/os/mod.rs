@@ -7,6 +7,7 @@ pub mod fork;
 pub mod hash;
 pub mod loader;
 pub mod reserve;
+pub mod stderr;
 pub mod sync;
 pub mod thread;
 pub mod wait;

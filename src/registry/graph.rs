@@ -2,8 +2,9 @@
 
 use super::id::Kind;
 use super::lookup::TAKEN;
+use super::notes::Note;
 use super::reference::Ref;
-use super::state::EDGES;
+use super::state::NOTED;
 use super::thread::Thread;
 use crate::error::{Result, refuse};
 use crate::os::hash::{IntMap, IntSet};
@@ -29,6 +30,7 @@ struct Edge {
 pub struct Graph {
     parents: IntMap<u32, IntMap<u32, Edge>>,
     child_counts: IntMap<u32, u32>,
+    pub(super) notes: IntMap<u32, Note>,
 }
 
 impl Graph {
@@ -37,14 +39,17 @@ impl Graph {
         self.parents.iter().flat_map(|(&child, edges)| edges.keys().map(move |&parent| (child, parent)))
     }
 
+    pub(super) fn parents_of(&self, child: u32) -> impl Iterator<Item = u32> {
+        self.parents.get(&child).into_iter().flat_map(|edges| edges.keys().copied())
+    }
+
     /// Calls `visit` once on each of `starts`, which are alive, and on each ancestor reached while it returns true.
     pub(super) fn walk_up(&self, thread: &Thread, mut starts: Vec<u32>, mut visit: impl FnMut(u32) -> bool) {
         let mut seen: IntSet<u32> = starts.iter().copied().collect();
         while let Some(index) = starts.pop() {
             if visit(index) {
                 let born_with = thread.registry.table.at(index).links().into_iter().filter(|&parent| parent != 0);
-                let added = self.parents.get(&index).into_iter().flat_map(|edges| edges.keys().copied());
-                starts.extend(born_with.chain(added).filter(|&parent| seen.insert(parent)));
+                starts.extend(born_with.chain(self.parents_of(index)).filter(|&parent| seen.insert(parent)));
             }
         }
     }
@@ -91,7 +96,7 @@ pub fn link(thread: &Thread, child: &Ref, parent: &Ref, role: Role) -> Result<()
     if graph.would_close_cycle(thread, child, parent) {
         refuse!(InvalidArgument, "that would make a cycle: the parent is the child, or depends on it");
     }
-    child.slot().state.set(EDGES);
+    child.slot().state.set(NOTED);
     *graph.child_counts.entry(parent.index()).or_default() += 1;
     let edge = Edge { parent: parent.clone(), roles: role as u8 };
     graph.parents.entry(child.index()).or_default().insert(parent.index(), edge);
@@ -111,9 +116,10 @@ pub fn unlink(thread: &Thread, child: &Ref, parent: &Ref, role: Role) -> bool {
     true
 }
 
-/// Lets go of a released object's parents.
+/// Lets go of a released object's parents and note.
 pub(super) fn forget(thread: &Thread, child: u32) {
     let mut graph = thread.registry.graph.lock();
+    graph.notes.remove(&child);
     for edge in graph.parents.remove(&child).into_iter().flat_map(IntMap::into_values) {
         graph.uncount(edge.parent.index());
     }

@@ -11,7 +11,7 @@ pub const GENERATION_BITS: u32 = 21;
 const STAMP_BITS: u32 = GENERATION_BITS + 3;
 const TAGS: u64 = 1 << (64 - STAMP_BITS - INDEX_BITS);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     Runtime = 1,
     Handle,
@@ -25,6 +25,11 @@ pub enum Kind {
 impl Kind {
     pub fn noun(self) -> &'static str {
         ["a runtime", "a handle", "a stream", "an event", "an allocator", "a buffer", "a hold"][self as usize - 1]
+    }
+
+    /// The noun without its article.
+    pub fn name(self) -> &'static str {
+        self.noun().split_once(' ').map_or("", |(_, name)| name)
     }
 }
 

@@ -136,11 +136,27 @@ pub fn find_even_if_down(thread: &Thread, id: Id) -> Result<Option<Ref>> {
     Ok(object.upgrade())
 }
 
-/// Issues another id for an object.
-pub(super) fn issue(thread: &Thread, object: &Ref) -> Result<Id> {
+/// The id that the object of a live id was created with. Also after a takedown.
+pub fn first_id(id: Id) -> Result<Id> {
+    let registry = super::get();
+    let slot = slot_of(registry, id)?;
+    match slot.state.load() {
+        state if state.stamp() != id.stamp() || !state.has(LIVE) => Err(refusal(id, state)),
+        state if state.has(ALIAS) => {
+            target(registry, slot, id).map(|object| Id::new(registry.tag, object.stamp, object.slot.index()))
+        }
+        _ => Ok(id),
+    }
+}
+
+/// Issues another id for an object, which is the user's.
+pub fn issue(thread: &Thread, object: &Ref) -> Result<Id> {
+    issue_in(Vacancy::new(thread)?, thread, object)
+}
+
+pub(super) fn issue_in(vacancy: Vacancy<'_>, thread: &Thread, object: &Ref) -> Result<Id> {
     let slot = object.slot();
     let kind = slot.state.load().stamp().kind().expect("an object has a kind");
-    let vacancy = Vacancy::new(thread)?;
     let reference = object.clone();
     if kind == Kind::Hold {
         hold::begin(thread);

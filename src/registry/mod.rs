@@ -3,11 +3,13 @@
 //! An object counts its references: ids, dependants and calls in progress. Dropping the last one runs no code. It
 //! only puts the object on the thread's pending list, which the outermost call settles once it holds no lock.
 
+pub mod census;
 pub mod counters;
 pub mod graph;
 pub mod hold;
 mod id;
 mod lookup;
+pub mod notes;
 mod object;
 mod pins;
 pub mod queue;
@@ -22,8 +24,8 @@ pub mod takedown;
 mod thread;
 
 pub use id::{Id, Kind};
-pub use lookup::{clone, destroy, find, find_even_if_down, native, native_if_live, pin, retire};
-pub use object::{Destructor, Object, Wait};
+pub use lookup::{clone, destroy, find, find_even_if_down, first_id, issue, native, native_if_live, pin, retire};
+pub use object::{Destructor, Facts, Object, Standing, Wait};
 pub use reference::{Held, Ref, Token, Weak};
 pub use table::{Parked, Vacancy};
 pub use thread::{Pass, StreamCallback, Thread, Watch};

@@ -1,6 +1,7 @@
 //! What a slot holds.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -14,11 +15,39 @@ use super::thread::Thread;
 use crate::error::{Error, Result, error};
 
 /// Why an object cannot be released yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Wait {
     Hold,
     Capture,
     Stream,
+}
+
+/// Whose an object is, to a census.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Standing {
+    #[default]
+    Users,
+    /// cukeep holds it for itself, by its first id if it has one.
+    Kept,
+    /// Another object's facts include it, so it is listed only once it is queued.
+    Part,
+    /// A means of looking, and not something to be looked at.
+    Unlisted,
+}
+
+/// What an object tells a census.
+#[derive(Default)]
+pub struct Facts {
+    /// What sets it apart within its kind, such as "pool" or "cublas".
+    pub variety: Option<Cow<'static, str>>,
+    pub bytes: Option<usize>,
+    pub standing: Standing,
+}
+
+impl Facts {
+    pub fn of(variety: impl Into<Cow<'static, str>>) -> Self {
+        Self { variety: Some(variety.into()), ..Self::default() }
+    }
 }
 
 /// Something that cukeep created and knows how to release. It owns references to its parents, and dropping it lets
@@ -29,8 +58,13 @@ pub trait Object: Any + Send + Sync {
         [None, None]
     }
 
+    /// This and `facts` are called under a lock, and only read.
     fn device(&self) -> Option<i32> {
         None
+    }
+
+    fn facts(&self) -> Facts {
+        Facts::default()
     }
 
     /// Polled before `release`, and must not wait. After an error the release counts as failed and is not tried.
@@ -144,7 +178,7 @@ pub struct Occupant<'a> {
 
 impl<'a> Occupant<'a> {
     /// # Safety
-    /// For `'a`, the caller holds a reference to the slot's object or has claimed it.
+    /// For `'a`, the caller holds a reference to the slot's object, has claimed it, or keeps its release waiting.
     #[inline(always)]
     pub unsafe fn of(slot: &'a Slot) -> Self {
         Self { slot, is_adopted: slot.state.load().has(ADOPTED) }

@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::counters::Count;
+use super::id::Id;
 use super::object::Wait;
 use super::reference::Ref;
 use super::runtime::FORKED;
 use super::thread::Thread;
-use super::{reaper, release};
+use super::{census, reaper, release};
 use crate::error::{Error, Result, refuse};
 use crate::gate;
 use crate::os::sync::{AtomicU64, Finally, Lock};
@@ -184,6 +185,17 @@ pub(super) fn withdraw_taken(thread: &Thread) {
         list.retain(|entry| !entry.object.is_down());
         thread.count(Count::Queued, list.len() as i64 - before as i64);
     }
+}
+
+/// The first id of each queued object, and what it waits for.
+pub(super) fn list(thread: &Thread) -> Result<Vec<(Id, Option<Wait>)>> {
+    collect(thread);
+    let (lists, mut all) = (thread.registry.queue.lists.lock(), Vec::new());
+    for Entry { object, wait, .. } in lists.fresh.iter().chain(&lists.waiting) {
+        let wait = if thread.is_held() { Some(Wait::Hold) } else { wait.filter(|&wait| wait != Wait::Hold) };
+        census::push(&mut all, (object.first_id(thread), wait))?;
+    }
+    Ok(all)
 }
 
 /// What the releases up to `newest` still wait for: `Stream` also stands for one that is running or yet to run.

@@ -10,6 +10,7 @@ use super::id::{Id, Stamp};
 use super::object::{Body, Object, Occupant};
 use super::slot::Slot;
 use super::state::DOWN;
+use super::table::Vacancy;
 use super::thread::Thread;
 use crate::error::Result;
 
@@ -70,10 +71,10 @@ impl Ref {
         ptr::eq(self.0, other.0)
     }
 
-    /// Whether `id` is, or was, the object's first id.
+    /// The id that the object was created with, which may have been destroyed.
     #[inline]
-    pub fn had_id(&self, thread: &Thread, id: Id) -> bool {
-        id == Id::new(thread.registry.tag, self.0.state.load().stamp(), self.index())
+    pub fn first_id(&self, thread: &Thread) -> Id {
+        Id::new(thread.registry.tag, self.0.state.load().stamp(), self.index())
     }
 
     pub fn downgrade(&self) -> Weak {
@@ -166,7 +167,7 @@ impl Token {
     }
 
     pub fn of(thread: &Thread, object: &Ref) -> Result<Self> {
-        super::lookup::issue(thread, object).map(Self)
+        super::lookup::issue_in(Vacancy::internal(thread)?, thread, object).map(Self)
     }
 
     pub fn id(&self) -> Id {

@@ -7,7 +7,7 @@ use super::id::Stamp;
 use super::object::{Body, Occupant, Wait};
 use super::reference::Ref;
 use super::slot::Slot;
-use super::state::{DOWN, EDGES, GONE, INTERNAL, State};
+use super::state::{DOWN, GONE, INTERNAL, NOTED, State};
 use super::thread::Thread;
 use super::{graph, queue, table};
 use crate::error::{Error, Result, Status};
@@ -123,6 +123,10 @@ fn attempt(thread: &Thread, object: Ref) -> Option<(Ref, Wait)> {
         other => other.map(drop),
     };
     let claimed = object.into_counted().state.claim()?;
+    if claimed.has(NOTED) {
+        // A census may be looking at the body.
+        drop(thread.registry.graph.lock());
+    }
     // SAFETY: the claim makes this thread the only one to touch the body, and the slot is emptied below.
     unsafe {
         let body = Occupant::of(slot);
@@ -133,7 +137,7 @@ fn attempt(thread: &Thread, object: Ref) -> Option<(Ref, Wait)> {
         }
         body.drop_in_place();
     }
-    if claimed.has(EDGES) {
+    if claimed.has(NOTED) {
         graph::forget(thread, slot.index());
     }
     if slot.state.end_release(claimed) {

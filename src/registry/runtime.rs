@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::id::{Id, Kind};
 use super::lookup::{self, TAKEN};
-use super::object::{Destructor, Object, Wait};
+use super::object::{Destructor, Facts, Object, Standing, Wait};
 use super::pins::Pins;
 use super::reference::{Ref, Token};
 use super::table::Vacancy;
@@ -46,6 +46,11 @@ pub struct Runtime {
 impl Object for Arc<Runtime> {
     fn device(&self) -> Option<i32> {
         self.environment.as_ref().map(|environment| environment.device())
+    }
+
+    fn facts(&self) -> Facts {
+        let standing = if self.environment.is_some() { Standing::Kept } else { Standing::Users };
+        Facts { standing, ..Facts::of(self.name.clone()) }
     }
 }
 

@@ -27,9 +27,9 @@ pub const DOWN: u64 = 1 << 33;
 pub const ABANDONED: u64 = 1 << 34;
 /// Destroyed by a device reset: it lets its parents go without being released.
 pub const GONE: u64 = 1 << 35;
-/// Has, or had, parents in the graph.
-pub const EDGES: u64 = 1 << 36;
-/// Left out of the counters, and not waited for by a shutdown.
+/// Has, or had, edges or a note in the graph, or was seen by a census. Its release takes the graph's lock.
+pub const NOTED: u64 = 1 << 36;
+/// Left out of the counters, and not waited for by a shutdown. Of a clone: cukeep keeps the id for itself.
 pub const INTERNAL: u64 = 1 << 37;
 /// Adopted into the process: born without parents, and never waiting for anything.
 pub const SIMPLE: u64 = 1 << 38;
@@ -180,6 +180,13 @@ impl AtomicState {
     pub fn abandon(&self, gone: bool) -> bool {
         let mark = |word| if gone { word | ABANDONED | GONE } else { (word | ABANDONED) + 1 };
         self.update(|state| (!state.has(ABANDONED)).then(|| mark(state.0))).is_ok()
+    }
+
+    /// Marks an object `NOTED`, unless it has been claimed. For a holder of the graph's lock.
+    pub fn note_if_referenced(&self) -> Option<State> {
+        let (Ok(state) | Err(state)) =
+            self.update(|state| (state.references() != 0 && !state.has(NOTED)).then_some(state.0 | NOTED));
+        (state.references() != 0).then_some(state)
     }
 
     /// Returns the state before.

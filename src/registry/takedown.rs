@@ -12,7 +12,7 @@ use super::id::{Kind, Stamp};
 use super::lookup::TAKEN;
 use super::reference::{Ref, Weak};
 use super::runtime::Runtime;
-use super::state::{ABANDONED, ALIAS, DOWN, EDGES, GONE, INTERNAL, OCCUPIED};
+use super::state::{ABANDONED, ALIAS, DOWN, GONE, INTERNAL, OCCUPIED};
 use super::thread::Thread;
 use super::{queue, release};
 use crate::error::Result;
@@ -91,7 +91,9 @@ fn take_listed(thread: &Thread, root: Option<&Ref>, phase: Phase) -> Taken {
         slot.state.revoke();
         object.body().object().filter(|_| phase != Phase::Closing).inspect(|object| object.disused());
         // A runtime has no destructor to withhold, so it need not stay unless it has parents to keep.
-        if phase != Phase::Closing && (!state.stamp().is(Kind::Runtime) || state.has(EDGES)) {
+        if phase != Phase::Closing
+            && (!state.stamp().is(Kind::Runtime) || graph.parents_of(object.index()).next().is_some())
+        {
             release::abandon(thread, slot, phase == Phase::Reset && gone.contains(&object.index()));
         }
     }

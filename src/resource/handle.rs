@@ -12,7 +12,7 @@ use crate::error::{Result, error};
 use crate::os::sync::Lock;
 use crate::os::wait::Patience;
 use crate::registry::graph::{self, Role};
-use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Vacancy, Wait, queue};
+use crate::registry::{self, Facts, Held, Id, Kind, Object, Ref, Thread, Vacancy, Wait, queue};
 
 #[derive(Clone, Copy)]
 pub struct Native {
@@ -210,6 +210,10 @@ impl Object for Handle {
 
     fn device(&self) -> Option<i32> {
         Some(self.device.ordinal)
+    }
+
+    fn facts(&self) -> Facts {
+        Facts::of(self.native.library.known.name())
     }
 
     fn obstacle(&self) -> Result<Option<Wait>> {

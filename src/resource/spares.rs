@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::os::fork::PerProcess;
 use crate::os::hash::IntMap;
 use crate::os::sync::Lock;
-use crate::registry::{self, Kind, Object, Ref, Thread, Token, Vacancy, Wait};
+use crate::registry::{self, Facts, Kind, Object, Ref, Standing, Thread, Token, Vacancy, Wait};
 
 const MOST_HANDLES_PER_LIBRARY: usize = 4;
 const MOST_STREAMS: usize = 32;
@@ -33,6 +33,10 @@ pub enum Item {
 }
 
 impl Key {
+    fn kind(self) -> Kind {
+        if matches!(self, Self::Stream(_)) { Kind::Stream } else { Kind::Handle }
+    }
+
     fn has_room(self, shelf: &Shelf) -> bool {
         let keys = shelf.iter().map(|&(key, _)| key);
         match self {
@@ -61,12 +65,22 @@ impl Item {
 
 struct Spare {
     device: Device,
+    key: Key,
     item: Lock<Option<Item>>,
 }
 
 impl Object for Spare {
     fn parents(&self) -> [Option<&Ref>; 2] {
         [Some(self.device.runtime()), None]
+    }
+
+    fn device(&self) -> Option<i32> {
+        Some(self.device.ordinal)
+    }
+
+    fn facts(&self) -> Facts {
+        let variety = if let Key::Handle(known) = self.key { known.name() } else { "leased" };
+        Facts { standing: Standing::Kept, ..Facts::of(variety) }
     }
 
     fn obstacle(&self) -> Result<Option<Wait>> {
@@ -87,8 +101,8 @@ pub fn put(device: &Device, key: Key, item: Item) -> Result<()> {
     shelf.retain(|(_, token)| registry::native(token.id()).is_ok());
     match Vacancy::internal(thread) {
         Ok(vacancy) if key.has_room(shelf) && !device.runtime().is_down() => {
-            let spare = Spare { device: device.clone(), item: Lock::new(Some(item)) };
-            shelf.push((key, Token::new(vacancy.fill(Kind::Handle, 0, spare))));
+            let spare = Spare { device: device.clone(), key, item: Lock::new(Some(item)) };
+            shelf.push((key, Token::new(vacancy.fill(key.kind(), 0, spare))));
             Ok(())
         }
         _ => {
@@ -104,7 +118,7 @@ pub fn take(thread: &Thread, device: &Device, key: Key) -> Option<Item> {
     let matching = |(other, token): &(Key, Token)| (*other == key).then(|| token.id());
     let candidates: Vec<_> = shelves.lock().get(&device.ordinal)?.iter().filter_map(matching).collect();
     candidates.into_iter().find_map(|id| {
-        let spare = registry::find::<Spare>(thread, id, Kind::Handle).ok().filter(|spare| spare.device.is(device))?;
+        let spare = registry::find::<Spare>(thread, id, key.kind()).ok().filter(|spare| spare.device.is(device))?;
         let item = spare.item.lock().take()?;
         if !item.is_idle() {
             *spare.item.lock() = Some(item);

@@ -6,7 +6,7 @@ use super::spares::{self, Item, Key};
 use crate::device::{self, Device, Ownership, StreamOptions, Timeline};
 use crate::error::{Result, refuse};
 use crate::registry::runtime::Callback;
-use crate::registry::{self, Held, Id, Kind, Object, Ref, Thread, Vacancy, Wait};
+use crate::registry::{self, Facts, Held, Id, Kind, Object, Ref, Thread, Vacancy, Wait};
 
 pub struct Stream {
     pub device: Device,
@@ -104,6 +104,14 @@ impl Object for Stream {
 
     fn device(&self) -> Option<i32> {
         Some(self.device.ordinal)
+    }
+
+    fn facts(&self) -> Facts {
+        Facts::of(match self.timeline.ownership {
+            _ if self.lease.is_some() => "leased",
+            Ownership::Owned => "owned",
+            Ownership::Borrowed | Ownership::Default => "borrowed",
+        })
     }
 
     fn obstacle(&self) -> Result<Option<Wait>> {

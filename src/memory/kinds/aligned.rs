@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::device::Timeline;
 use crate::error::{Result, refuse};
 use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, Strategy};
-use crate::registry::{Held, Id, Thread};
+use crate::registry::{Facts, Held, Id, Thread};
 
 const MOST_ALIGNMENT: usize = 1 << 30;
 
@@ -30,6 +30,10 @@ impl Aligned {
 }
 
 impl Strategy for Aligned {
+    fn facts(&self) -> Facts {
+        Facts::of("aligned")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         if !self.applies_to(size) {
             return self.upstream.allocate(thread, size, stream);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::device::Timeline;
 use crate::error::{Result, refuse};
 use crate::memory::allocator::{Allocator, At, Block, Strategy};
-use crate::registry::{Held, Id, Thread};
+use crate::registry::{Facts, Held, Id, Thread};
 
 pub const MOST_BINS: usize = 256;
 
@@ -36,6 +36,10 @@ impl Binning {
 }
 
 impl Strategy for Binning {
+    fn facts(&self) -> Facts {
+        Facts::of("binning")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         self.allocator_for(size).allocate(thread, size, stream)
     }

@@ -8,7 +8,7 @@ use crate::device::{Backend, Memory, Timeline};
 use crate::error::{Result, refuse};
 use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, Return, Strategy};
 use crate::registry::runtime::{self, Scope};
-use crate::registry::{Id, Thread};
+use crate::registry::{Facts, Id, Thread};
 
 pub type AllocateFunction = unsafe extern "C-unwind" fn(*mut c_void, usize, *mut c_void) -> *mut c_void;
 pub type FreeFunction = unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, usize, *mut c_void);
@@ -73,6 +73,10 @@ impl Callbacks {
 }
 
 impl Strategy for Callbacks {
+    fn facts(&self) -> Facts {
+        Facts::of("callback")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let stream = stream.raw.native();
         if !self.pads.load(Relaxed) {

@@ -7,7 +7,7 @@ use crate::device::{Device, Memory, Points, Timeline};
 use crate::error::{Result, error};
 use crate::memory::allocator::{Allocator, At, Block, Return, Strategy};
 use crate::os::sync::Lock;
-use crate::registry::{Id, Thread, Wait};
+use crate::registry::{Facts, Id, Thread, Wait};
 
 /// With this many streams remembered, each new one first asks which of them are done.
 const MANY_STREAMS: usize = 16;
@@ -49,6 +49,10 @@ impl OwnPool {
 }
 
 impl Strategy for OwnPool {
+    fn facts(&self) -> Facts {
+        Facts::of("driver_pool")
+    }
+
     fn allocate(&self, _: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let address = self.pool.allocate(size, &*stream.raw).map_err(|error| error.for_size(size))?;
         Ok(Block::new(address, size, Memory::Plain, Return::OnStream))

@@ -8,7 +8,7 @@ use crate::error::{Result, Status};
 use crate::memory::allocator::{Allocator, At, Block, Strategy};
 use crate::os::wait::Patience;
 use crate::registry::runtime::{self, Scope};
-use crate::registry::{Held, Id, Thread, queue};
+use crate::registry::{Facts, Held, Id, Thread, queue};
 
 pub type Function = unsafe extern "C-unwind" fn(*mut c_void, usize) -> i32;
 
@@ -36,6 +36,10 @@ pub unsafe fn create(
 }
 
 impl Strategy for FailureCallback {
+    fn facts(&self) -> Facts {
+        Facts::of("failure_callback")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let Self { function, context, .. } = *self;
         // SAFETY: promised to `create`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::device::Timeline;
 use crate::error::{Result, Status};
 use crate::memory::allocator::{Allocator, At, Block, Strategy};
-use crate::registry::{Held, Id, Thread};
+use crate::registry::{Facts, Held, Id, Thread};
 
 struct Fallback([Held<Allocator>; 2]);
 
@@ -14,6 +14,10 @@ pub fn create(thread: &Thread, first: &Held<Allocator>, second: &Held<Allocator>
 }
 
 impl Strategy for Fallback {
+    fn facts(&self) -> Facts {
+        Facts::of("fallback")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let (block, which) = match self.0[0].allocate(thread, size, stream) {
             Err(error) if error.status == Status::OutOfMemory => (self.0[1].allocate(thread, size, stream)?, 1),

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::device::Timeline;
 use crate::error::{Result, refuse};
 use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, Strategy};
-use crate::registry::{Held, Id, Thread};
+use crate::registry::{Facts, Held, Id, Thread};
 
 struct Limiting {
     upstream: Held<Allocator>,
@@ -22,6 +22,10 @@ pub fn create(thread: &Thread, upstream: &Held<Allocator>, limit: usize) -> Resu
 }
 
 impl Strategy for Limiting {
+    fn facts(&self) -> Facts {
+        Facts::of("limiting")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let charge = size.next_multiple_of(ALIGNMENT);
         let within = |in_use: usize| in_use.checked_add(charge).filter(|&total| total <= self.limit);

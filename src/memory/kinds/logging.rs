@@ -13,7 +13,7 @@ use crate::os::fork::PerProcess;
 use crate::os::sync::Lock;
 use crate::os::{self, wait::Patience};
 use crate::registry::counters::note_vendor_error;
-use crate::registry::{Held, Id, Thread};
+use crate::registry::{Facts, Held, Id, Thread};
 
 const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
 const BUFFER: usize = 64 << 10;
@@ -117,6 +117,10 @@ impl Logging {
 }
 
 impl Strategy for Logging {
+    fn facts(&self) -> Facts {
+        Facts::of("logging")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let outcome = self.upstream.allocate(thread, size, stream);
         match &outcome {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::device::Timeline;
 use crate::error::Result;
 use crate::memory::allocator::{Allocator, At, Block, Strategy};
-use crate::registry::{Held, Id, Thread};
+use crate::registry::{Facts, Held, Id, Thread};
 
 struct Prefetch(Held<Allocator>);
 
@@ -14,6 +14,10 @@ pub fn create(thread: &Thread, upstream: &Held<Allocator>) -> Result<Id> {
 }
 
 impl Strategy for Prefetch {
+    fn facts(&self) -> Facts {
+        Facts::of("prefetch")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let block = self.0.allocate(thread, size, stream)?;
         // It is a hint, so the memory is good without it. A failure is remembered as a vendor's error.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::device::{Backend, Memory, Timeline};
 use crate::error::Result;
 use crate::memory::allocator::{Allocator, At, Block, Return, Strategy};
-use crate::registry::{Id, Thread};
+use crate::registry::{Facts, Id, Thread};
 
 struct Source {
     backend: Arc<dyn Backend>,
@@ -17,6 +17,14 @@ pub fn create(thread: &Thread, ordinal: i32, memory: Memory) -> Result<Id> {
 }
 
 impl Strategy for Source {
+    fn facts(&self) -> Facts {
+        Facts::of(match self.memory {
+            Memory::Plain => "plain",
+            Memory::Pinned => "pinned",
+            Memory::Managed => "managed",
+        })
+    }
+
     fn allocate(&self, _: &Thread, size: usize, _: &Arc<Timeline>) -> Result<Block> {
         Ok(Block::new(self.backend.allocate(self.memory, size)?, size, self.memory, Return::WhenIdle))
     }

@@ -6,7 +6,7 @@ use crate::device::Timeline;
 use crate::error::{Result, refuse};
 use crate::memory::allocator::{Allocator, At, Block, Strategy};
 use crate::os::sync::Lock;
-use crate::registry::{Held, Id, Thread};
+use crate::registry::{Facts, Held, Id, Thread};
 
 const MOST_SCOPES: usize = 1024;
 
@@ -93,6 +93,10 @@ impl Statistics {
 }
 
 impl Strategy for Statistics {
+    fn facts(&self) -> Facts {
+        Facts::of("statistics")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         self.upstream.allocate(thread, size, stream).inspect(|_| self.count(size, 1))
     }

@@ -9,7 +9,7 @@ use crate::memory::allocator::{Allocator, At, Block, Strategy};
 use crate::os::hash::IntMap;
 use crate::os::sync::Lock;
 use crate::os::{loader, stack};
-use crate::registry::{Held, Id, Thread};
+use crate::registry::{Facts, Held, Id, Thread};
 
 const MOST_FRAMES: usize = 32;
 
@@ -57,6 +57,10 @@ impl Tracking {
 }
 
 impl Strategy for Tracking {
+    fn facts(&self) -> Facts {
+        Facts::of("tracking")
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let block = self.upstream.allocate(thread, size, stream)?;
         let backtrace = if self.with_backtraces { stack::backtrace(MOST_FRAMES) } else { Vec::new() };

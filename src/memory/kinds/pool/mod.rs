@@ -15,11 +15,11 @@ use std::sync::{Arc, MutexGuard};
 use self::books::{Books, CLEAN, Evict, Lane, Taken};
 use crate::device::{IMPOSSIBLE_SIZE, Point, Timeline};
 use crate::error::{Error, Result, Status, error, refuse};
-use crate::memory::allocation::Allocation;
+use crate::memory::allocation::{Allocation, Purpose};
 use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, CAPTURING, Return, Strategy};
 use crate::os::sync::{Finally, Lock};
 use crate::os::wait::Patience;
-use crate::registry::{Held, Id, Thread, release};
+use crate::registry::{Facts, Held, Id, Thread, release};
 
 /// A pool grows by at least this, or a fraction of what it has: few calls upstream, and little to spare.
 const LEAST_GROWTH: usize = 2 << 20;
@@ -163,7 +163,7 @@ impl Pool {
         let within = |reserved: usize| reserved.checked_add(size).filter(|&total| total <= self.maximum);
         self.reserved.fetch_update(AcqRel, Acquire, within).map_err(|_| self.at_maximum())?;
         let reservation = Reservation { reserved: self.reserved.clone(), size };
-        let chunk = Allocation::internal(thread, &self.upstream, allocate)?;
+        let chunk = Allocation::internal(thread, Purpose::Chunk, &self.upstream, allocate)?;
         chunk.attach(Box::new(reservation));
         // An upstream pool's block is safe only in the order of the stream that it was allocated on.
         let epoch = match chunk.is_stream_ordered() {
@@ -337,6 +337,11 @@ impl Pool {
 }
 
 impl Strategy for Pool {
+    fn facts(&self) -> Facts {
+        let name = if self.is_arena { "arena" } else { self.fixed.map_or("pool", |_| "fixed_size") };
+        Facts { bytes: Some(self.reserved.load(Relaxed)), ..Facts::of(name) }
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
         let padded = self.padded(size);
         if padded < size {

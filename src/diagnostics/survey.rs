@@ -1,0 +1,74 @@
+//! A census of all objects, and for each the reason that it is alive.
+
+use crate::error::Result;
+use crate::memory::pointers;
+use crate::registry::census::{Census, Entry, Stage, push};
+use crate::registry::{Kind, Standing, Thread};
+
+pub struct Survey {
+    pub census: Census,
+    /// By place in the census.
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Reason {
+    /// For an object that only dependants keep alive, the next on a shortest chain to one that has a cause of its own.
+    pub held_by: Option<usize>,
+    /// How many objects depend on it directly.
+    pub dependants: usize,
+    /// Whether it stays for as long as the program does nothing about it, other than as something that cukeep keeps.
+    pub is_left: bool,
+}
+
+/// Whether it would be alive without any dependant.
+fn has_cause(entry: &Entry) -> bool {
+    entry.ids > 0 || entry.is_kept || entry.stage != Stage::Live
+}
+
+impl Survey {
+    pub fn take(thread: &Thread) -> Result<Self> {
+        pointers::list_all(thread)?;
+        let (census, mut reasons) = (Census::take(thread)?, Vec::new());
+        census.entries.iter().try_for_each(|_| push(&mut reasons, Reason::default()))?;
+        let mut survey = Self { census, reasons };
+        for place in 0..survey.reasons.len() {
+            survey.census.parents(place).for_each(|parent| survey.reasons[parent].dependants += 1);
+        }
+        // The causes that the user can remove come first, so that a chain leads to one of those if any does.
+        survey.spread(true, |entry, _| entry.ids > 0 && entry.facts.standing != Standing::Unlisted)?;
+        survey.spread(true, |entry, _| entry.stage == Stage::Abandoned)?;
+        survey.spread(false, |entry, reason| has_cause(entry) || reason.dependants == 0)?;
+        Ok(survey)
+    }
+
+    /// Breadth first, from the objects that `is_start` picks to the ancestors that have no reason yet.
+    fn spread(&mut self, is_left: bool, is_start: impl Fn(&Entry, &Reason) -> bool) -> Result<()> {
+        let (Self { census, reasons }, mut reached) = (self, Vec::new());
+        let mut starts = (0..reasons.len()).filter(|&place| is_start(&census.entries[place], &reasons[place]));
+        starts.try_for_each(|place| push(&mut reached, place))?;
+        let mut next = 0;
+        while let Some(&child) = reached.get(next) {
+            next += 1;
+            // A runtime holds no resource, and every program has a few to the end.
+            reasons[child].is_left |= is_left && census.entries[child].kind != Kind::Runtime;
+            for parent in census.parents(child) {
+                if !has_cause(&census.entries[parent]) && reasons[parent].held_by.is_none() {
+                    reasons[parent].held_by = Some(child);
+                    push(&mut reached, parent)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// All but the snapshots themselves, unless one takes part in a dependency.
+    pub fn listed(&self) -> impl Iterator<Item = (usize, &Entry, &Reason)> {
+        let all = self.census.entries.iter().zip(&self.reasons).enumerate();
+        all.map(|(place, (entry, reason))| (place, entry, reason)).filter(|&(place, entry, reason)| {
+            entry.facts.standing != Standing::Unlisted
+                || reason.dependants > 0
+                || self.census.parents(place).next().is_some()
+        })
+    }
+}
