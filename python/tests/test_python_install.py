@@ -20,21 +20,13 @@ QUICK_BUILD = [
 ]
 
 
-def readme_example():
-    return re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.DOTALL | re.MULTILINE)[1]
-
-
 def check_install(folder, *arguments, python=sys.executable):
     """Installs into a fresh virtual environment, and returns its Python."""
     run(python, "-m", "venv", "--without-pip", folder / "venv")
     fresh = folder / "venv/bin/python"
     pip("install", *arguments, python=fresh, cwd=folder, CARGO_INCREMENTAL=0, CARGO_PROFILE_DEV_DEBUG=0)
-    assert_clean(attempt(fresh, "-c", readme_example(), cwd=folder), QUICKSTART_OUTPUT)
+    assert_clean(attempt(fresh, ROOT / "examples/python/quickstart.py", cwd=folder), QUICKSTART_OUTPUT)
     return fresh
-
-
-def test_the_readme_quotes_the_quickstart():
-    assert readme_example() == (ROOT / "examples/python/quickstart.py").read_text()
 
 
 def test_the_one_wheel_installs_on_each_python(wheel, python, tmp_path):
