@@ -33,6 +33,11 @@ add_library(bench_null_driver SHARED null_driver.cpp)
 set_target_properties(bench_null_driver PROPERTIES NO_SONAME ON)
 target_link_options(bench_null_driver PRIVATE "LINKER:-soname,libcuda.so.1")
 
+# The replay's driver shares a header with it. Only a wheel ships that one, and a wheel's build asks for no warnings.
+if(CUKEEP_BUILD_TESTS)
+  add_subdirectory(../python/replay replay)
+endif()
+
 if(CUKEEP_BENCH_WHEELS)
   set(rmm "${CUKEEP_BENCH_WHEELS}/librmm")
   set(logger "${CUKEEP_BENCH_WHEELS}/rapids_logger")

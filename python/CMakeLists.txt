@@ -22,6 +22,7 @@ set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LI
 install(TARGETS _core DESTINATION .)
 
 add_subdirectory(hooks)
+add_subdirectory(replay)
 
 # A wheel cannot hold a link, and a second copy of the file would be a second registry. A linker script does the job.
 install(CODE "
