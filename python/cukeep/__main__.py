@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from cukeep._commands import config, doctor, replay, run
+from cukeep._commands import config, doctor, graph, replay, run
 
 # Each module has a docstring, whose first line is its summary, add_arguments(parser) and run(arguments).
-COMMANDS = {"config": config, "doctor": doctor, "replay": replay, "run": run}
+COMMANDS = {"config": config, "doctor": doctor, "graph": graph, "replay": replay, "run": run}
 
 
 def main() -> int:
