@@ -3,8 +3,8 @@
 
 #include "replay.h"
 
-cukeep_status cukeep_replay_run(Account *account, cukeep_allocator allocator, const cukeep_stream *streams, void **slots,
-                                const Step *steps, size_t count, uint64_t *footprints, size_t *taken) {
+cukeep_status cukeep_replay_run(Account *account, cukeep_allocator allocator, const cukeep_stream *streams,
+                                void **slots, const Step *steps, size_t count, uint64_t *footprints, size_t *taken) {
     charge(account);
     cukeep_status status = CUKEEP_OK;
     size_t index = 0;

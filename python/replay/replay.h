@@ -39,8 +39,8 @@ Account *cukeep_replay_open(uint64_t capacity);
 
 // Takes the steps up to the first that fails, and returns its status. `taken` counts those that succeeded, and
 // `footprints` gets the most that was reserved during each.
-cukeep_status cukeep_replay_run(Account *account, cukeep_allocator allocator, const cukeep_stream *streams, void **slots,
-                                const Step *steps, size_t count, uint64_t *footprints, size_t *taken);
+cukeep_status cukeep_replay_run(Account *account, cukeep_allocator allocator, const cukeep_stream *streams,
+                                void **slots, const Step *steps, size_t count, uint64_t *footprints, size_t *taken);
 
 int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags, int *found);
 }

@@ -6,7 +6,7 @@ from collections import namedtuple
 from xml.etree import ElementTree
 
 import pytest
-from pythontest import assert_clean, on_wheel
+from pythontest import TESTS, assert_clean, on_wheel
 from replaytest import MiB, assert_refused
 
 GRAPH = (sys.executable, "-m", "cukeep", "graph")
@@ -64,12 +64,34 @@ def test_a_thousand_buffers_are_one_node_that_holds_the_pool(tmp_path):
     assert picture.edges == {(buffers, pool, True), (pool, "runtime / “CUDA” / kept by cukeep", False)}
 
 
+def test_a_snapshot_of_this_library(tmp_path):
+    picture = draw(tmp_path, on_wheel(sys.executable, TESTS / "fixtures/train.py", "1000").stdout)
+    holding = {tuple(node.partition(" on ")[0] for node in ends) for *ends, is_thick in picture.edges if is_thick}
+    assert holding >= {
+        ("handle (cublas) /", "buffer / “scratch” / 64.00 MiB"),
+        ("1,000 buffers / 250.00 MiB", "stream (owned) /"),
+    }
+    assert (
+        "buffer / 1.00 MiB on device 0 / from train.py:20 in <module> / queued for release, behind a hold"
+        in picture.nodes
+    )
+    assert "handle (adopted) / from train.py:18 in <module> / abandoned" in picture.nodes
+
+
+def test_the_kept_snapshot_on_each_python(python):
+    """cukeep 0.1.0 wrote it. Every later release must read it."""
+    result = on_wheel(python, "-W", "error", "-m", "cukeep", "graph", TESTS / "fixtures/snapshot-1.json")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.stdout.count("<table"), result.stdout.count(" -> ")) == (11, 12)
+    assert "13 objects, with 65.75 MiB in buffers" in result.stdout and "<b>3 buffers</b>" in result.stdout
+
+
 def test_any_difference_keeps_objects_apart(tmp_path):
     differences = {
         f"buffer (pointer) / {PROGRAMS}": {"type": "pointer"},
         f"buffer / “x” / {PROGRAMS}": {"label": "x"},
         f"buffer / on the host / {PROGRAMS}": {"device": -1},
-        f"buffer / from a.py:3 / {PROGRAMS}": {"parents": ["0"], "origin": ["a.py:3", "b.py:4"]},
+        f"buffer / from a.py:3 / {PROGRAMS}": {"parents": ["0"], "origin": ["/my work/a.py:3", "b.py:4"]},
         f"buffer / {DESTROYED}": {"ids": 0},
         "buffer / kept by cukeep": {"ids": 0, "kept": True},
         "buffer / queued for release, behind a hold": {"ids": 0, "state": "queued", "waits_for": "hold"},

@@ -202,6 +202,11 @@ def test_a_closed_pipe_prints_nothing_and_a_full_disk_is_said():
     assert_refused(on_wheel("sh", "-c", '"$@" >/dev/full', "sh", *REPLAY, OURS), "No space left")
 
 
+def test_warnings_stay_off_the_output_when_standard_error_is_closed():
+    result = on_wheel("sh", "-c", '"$@" 2>&-', "sh", *REPLAY, RMMS)
+    assert result.returncode == 0 and result.stdout.startswith("11 rows")
+
+
 def test_other_commands_load_neither_replay_nor_graph():
     imported = on_wheel(sys.executable, "-X", "importtime", "-m", "cukeep", "config").stderr
     assert "_commands.replay\n" in imported and not re.search(r"(replay|graph)\.|console| csv\n| json\n", imported)

@@ -24,6 +24,8 @@ def guarded(command: str, work: Callable[[], int]) -> int:
     # Python's own handler waits for native code to return, and then prints a traceback.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Python leaves None for a descriptor that was closed, and `print` would then use standard output.
+    sys.stderr = sys.stderr or io.StringIO()
     try:
         return work()
     except BrokenPipeError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -21,6 +22,7 @@ LOOKS = {
 }
 LONGEST_TEXT = 42
 MOST_ABREAST = 5
+FOLDERS = re.compile(r"^\.{0,2}/.*/")
 
 
 def escaped(text: str) -> str:
@@ -97,6 +99,8 @@ def describe(group: Group) -> Iterator[str]:
     if facts:
         yield escaped(" ".join(facts))
     origins = [origin for origin in group.origins if origin]
-    if origins:
-        yield small(f"from {short(origins[0]) if len(group.origins) == 1 else counted(len(origins), 'known place')}")
+    if origins and len(group.origins) == 1:
+        yield small(f"from {short(FOLDERS.sub('', origins[0]))}")
+    elif origins:
+        yield small(f"from {counted(len(origins), 'known place')}")
     yield f"<i>{escaped(status.value + (f', behind a {short(waits_for)}' if waits_for else ''))}</i>"
