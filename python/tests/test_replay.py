@@ -9,7 +9,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from pythontest import SIM, on_wheel
+from pythontest import ROOT, SIM, on_wheel
 from replaytest import HEADER, OURS, REPLAY, RMMS, MiB, assert_refused, figures, replay, row, save, summary, workload
 
 
@@ -82,6 +82,15 @@ def test_one_pass_over_a_pipe_gives_what_separate_runs_do(busy):
     together = on_wheel("sh", "-c", 'cat "$0" | "$@"', busy, *REPLAY, "-", *options)
     assert together.stdout.startswith("120,000 rows, with ") and "on 4 streams" in together.stdout
     assert figures(together) == {each: figures(replay(busy, each))[each] for each in descriptions}
+
+
+def test_the_manuals_example(tmp_path):
+    page = (ROOT / "docs/replay.md").read_text()
+    result = replay(save(tmp_path, *workload(100_000)), "plain", "pool", "pool | binning", "arena(2GiB)")
+    for line in result.stdout.splitlines()[4:8]:
+        name, peak, _, ratio, allocations, frees, _ = re.split("  +", line.replace("|", "\\|"))
+        assert f"| `{name}` | {peak} | {ratio} | {allocations} | {frees} |" in page
+    assert re.search(r"ran out of memory at line \d+,", result.stdout)[0] in page
 
 
 def test_the_machines_driver_is_never_loaded():
