@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from pythontest import BUILD, CC, ROOT, SIM, SITE, on_wheel, run
+from replaytest import replay, save, workload
 
 # One worker runs them all, so that each example is built and run once.
 pytestmark = pytest.mark.xdist_group("manual")
@@ -23,7 +24,7 @@ PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 
 CODE = {"c": ".c", "cpp": ".cpp", "cython": ".pyx", "python": ".py"}
-OUTPUT = {"console", "json", "text"}
+OUTPUT = {"console", "text"}
 # Commands and a grammar, which are quoted from nothing.
 UNCHECKED = {"cmake", "ebnf", "sh"}
 
@@ -115,6 +116,7 @@ def steady(output: str) -> str:
     """Without what differs between runs: ids and addresses, times, and the numbers of processes and threads."""
     output = re.sub(r"0x[1-9a-f][0-9a-f]{2,}", "0x", output)
     output = re.sub(r"^\d+,\d\d:\d\d:\d\d\.\d{6},", "thread,time,", output, flags=re.MULTILINE)
+    output = re.sub(r" +([\d,.]+ ms|Time)$", " time", output, flags=re.MULTILINE)
     return re.sub(r'"process":\d+', '"process":', output)
 
 
@@ -127,6 +129,8 @@ def outputs(folder):
         prompt = f"$ python {example.through} ./{Path(example.file).stem}\n" if example.through else ""
         texts += [prompt + result.stdout, result.stderr]
     texts += [log.read_text() for log in folder.glob("*.csv")]
+    # The command of docs/replay.md.
+    texts.append(replay(save(folder, *workload(100_000)), "plain", "pool", "pool | binning", "arena(2GiB)").stdout)
     return [steady(text.replace(f"{ROOT}/", "").replace(f"{folder}/", "/app/")) for text in texts]
 
 
@@ -138,6 +142,17 @@ def is_excerpt(block: str, text: str) -> bool:
     return any(textwrap.dedent("".join(lines[start : start + length])) == block for start in range(len(lines)))
 
 
+def is_printed(block: str, output: str) -> bool:
+    """A line may be cut short with three dots."""
+    pattern = re.escape(steady(block)).replace(re.escape(" ...\n"), " .*\n")
+    return bool(re.search(f"^{pattern}", output, re.MULTILINE))
+
+
+def unordered(snapshot: str) -> set[str]:
+    """A snapshot's lines. Its objects come in any order."""
+    return {line.rstrip(",") for line in snapshot.splitlines()}
+
+
 def unfounded(page: str, outputs: list[str]) -> list[str]:
     """The page's blocks that are not whole, consecutive lines of an example or of its output."""
     found = []
@@ -147,7 +162,9 @@ def unfounded(page: str, outputs: list[str]) -> list[str]:
             sources = [(EXAMPLES / each.file).read_text() for each in RUNS if each.file.endswith(CODE[language])]
             is_founded = any(is_excerpt(block, source) for source in sources)
         elif language in OUTPUT:
-            is_founded = any(is_excerpt(steady(block), output) for output in outputs)
+            is_founded = any(is_printed(block, output) for output in outputs)
+        elif language == "json":
+            is_founded = any(unordered(steady(block)) <= unordered(output) for output in outputs)
         else:
             is_founded = language in UNCHECKED
         if not is_founded:
@@ -164,7 +181,8 @@ def test_an_example_runs(example, folder):
 @pytest.mark.parametrize("page", PAGES)
 def test_each_block_is_quoted_from_an_example_or_its_output(page, outputs):
     blocks = unfounded((ROOT / page).read_text(), outputs)
-    assert not blocks, "\n".join(["no entry of RUNS has or prints", *blocks])
+    print(*filter(None, outputs), sep="\n")  # pytest shows it on a failure, for mending the page
+    assert not blocks, "\n".join(["no example has or prints", *blocks])
 
 
 @pytest.mark.parametrize(
@@ -179,6 +197,9 @@ def test_each_block_is_quoted_from_an_example_or_its_output(page, outputs):
         ("", "stream.synchronize()", False),
         ("text", "the view still reads 42", True),
         ("text", "the view still reads 43", False),
+        ("text", "the view still", False),
+        ("json", '{"format":"cukeep-snapshot","version":2}', False),
+        ("text", "the view still ...", True),
     ],
 )
 def test_the_check_of_blocks_can_fail(language, block, is_founded, outputs):
