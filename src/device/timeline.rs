@@ -129,14 +129,17 @@ impl Timeline {
     /// The caller keeps the stream alive.
     #[inline]
     pub fn note(&self) -> Result<Option<u64>> {
-        if self.ownership == Ownership::Borrowed {
-            return self.mark();
-        }
+        if self.ownership == Ownership::Borrowed { self.mark() } else { Ok(Some(self.note_lazily())) }
+    }
+
+    /// `note` for a stream that is not borrowed.
+    #[inline(always)]
+    pub fn note_lazily(&self) -> u64 {
         let epoch = self.now.load(Acquire);
         if self.newest_point.load(Relaxed) < epoch {
             self.newest_point.fetch_max(epoch, Relaxed);
         }
-        Ok(Some(epoch))
+        epoch
     }
 
     pub fn point(self: &Arc<Self>) -> Result<Option<Point>> {
@@ -182,7 +185,8 @@ impl Timeline {
 
     fn pass(&self, epoch: u64) {
         let mut marks = self.marks.lock();
-        self.passed.fetch_max(epoch, Release);
+        // Not `fetch_max`, whose ordering ThreadSanitizer does not see.
+        self.passed.store(epoch.max(self.passed.load(Relaxed)), Release);
         let count = marks.pending.partition_point(|mark| mark.epoch <= epoch);
         let passed: Vec<Mark> = marks.pending.drain(..count).collect();
         drop(marks);
