@@ -50,6 +50,13 @@ pub fn counters() -> cukeep_counters {
     counters
 }
 
+pub fn first_vendor_code() -> i32 {
+    let mut error: cukeep_vendor_error = sized();
+    // SAFETY: the pointer is to a local.
+    assert_eq!(unsafe { cukeep_get_first_vendor_error(&raw mut error) }, CUKEEP_OK);
+    error.code
+}
+
 pub fn last_error() -> String {
     // SAFETY: it is never null.
     unsafe { CStr::from_ptr(cukeep_last_error()) }.to_string_lossy().into_owned()

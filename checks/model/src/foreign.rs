@@ -13,6 +13,9 @@ pub enum Call {
     Enqueued,
 }
 
+/// The code of a destructor that fails.
+pub const FAILURE: i32 = 7;
+
 static CALLS: Mutex<Vec<Call>> = Mutex::new(Vec::new());
 /// The size of each block that the callback allocators have handed out, by address.
 static BLOCKS: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
@@ -35,7 +38,7 @@ pub extern "C-unwind" fn destructor(native: *mut c_void) {
 
 pub extern "C-unwind" fn failing_destructor(native: *mut c_void, _: *mut c_void) -> i32 {
     destructor(native);
-    7
+    FAILURE
 }
 
 pub extern "C-unwind" fn enqueued(_: *mut c_void) {

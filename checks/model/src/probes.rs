@@ -1,5 +1,6 @@
 //! The calls that leave the model as it is. Each must tell a usable id from every other.
 
+use std::ffi::CString;
 use std::ptr::{null, null_mut};
 
 use crate::api::*;
@@ -85,8 +86,9 @@ static PROBES: &[Probe] = probes! {
 
 impl Session<'_> {
     pub fn probe(&mut self) {
-        match PROBES.get(self.input.below(PROBES.len() + 10)) {
+        match PROBES.get(self.input.below(PROBES.len() + 16)) {
             Some(probe) => self.probe_status(probe),
+            None if self.input.one_in(3) => self.probe_device(),
             None => self.probe_value(),
         }
     }
@@ -105,15 +107,45 @@ impl Session<'_> {
         self.expect((probe.name, argument), done(status), &[expected]);
     }
 
+    /// The calls that take no id. What needs CUDA is refused on the host.
+    fn probe_device(&mut self) {
+        let (form, cublas) = (self.input.below(8), c"cublas".as_ptr());
+        let (unavailable, invalid) = (Some(CUKEEP_ERROR_UNAVAILABLE), Some(CUKEEP_ERROR_INVALID_ARGUMENT));
+        let (result, fault) = match form {
+            0 => (get!(cukeep_handle_create(HOST, cublas)).map(drop), unavailable),
+            1 => (get!(cukeep_handle_lease(HOST, cublas)).map(drop), unavailable),
+            2 => (get!(cukeep_allocator_create_driver_pool(HOST, 0)).map(drop), unavailable),
+            3 => (get!(cukeep_stream_adopt(HOST, null_mut(), 0)).map(drop), invalid),
+            4 => (done(cukeep_device_check(HOST)), None),
+            5 => {
+                let number = self.input.below(256) as u64;
+                let text = CString::new(format!("{number}KiB")).unwrap();
+                (get!(cukeep_parse_size(HOST, text.as_ptr())).map(|size| assert_eq!(size, number << 10)), None)
+            }
+            _ => (done(cukeep_device_trim(HOST)), None),
+        };
+        // As for an allocator's trim.
+        self.is_quiet &= form < 6;
+        // The first three make the device's runtime, if it has none.
+        match form {
+            0..3 => self.expect_room(("device", form), 2, result, &[fault]),
+            _ => self.expect(("device", form), result, &[fault]),
+        };
+    }
+
     fn probe_value(&mut self) {
-        let form = self.input.below(4);
-        let (argument, fault) = self.required([Some(Handle), Some(Buffer), Some(Buffer), None][form]);
+        let form = self.input.below(5);
+        let (argument, fault) = self.required([Some(Handle), Some(Buffer), Some(Buffer), Some(Buffer), None][form]);
         let (id, index) = (argument.id, argument.object().unwrap_or(0));
         let (address, size) = self.model.objects.get(index).map_or((0, 0), |object| object.memory);
         let (result, expected) = match form {
             0 => (get!(cukeep_handle_native(cukeep_handle { id })), index as u64),
             1 => (get!(cukeep_buffer_data(cukeep_buffer { id })), address),
             2 => (get!(cukeep_buffer_size(cukeep_buffer { id })), size),
+            3 => {
+                let place = get!(cukeep_buffer_memory(cukeep_buffer { id }));
+                (place.map(|place| u64::from(place as u32)), CUKEEP_MEMORY_HOST.into())
+            }
             _ => match get!(cukeep_get_device(id)) {
                 Err(CUKEEP_ERROR_INVALID_ARGUMENT) if fault.is_none() => {
                     return assert!(matches!(self.kind(argument), Some(Runtime | Handle | Kind::Hold)));

@@ -18,6 +18,24 @@ pub enum Fate {
     Abandoned,
 }
 
+/// What an allocator refuses by itself, whatever its upstreams have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// A request for more bytes than this.
+    Each(u64),
+    /// More bytes outstanding than this, with each size rounded up to 256.
+    Total(u64),
+}
+
+/// Whether an allocator has the memory for a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supply {
+    Enough,
+    Short,
+    /// It depends on where blocks lie and what layers add to a size, which the model does not know.
+    Unknown,
+}
+
 #[derive(Debug)]
 pub struct Object {
     pub kind: Kind,
@@ -33,6 +51,11 @@ pub struct Object {
     pub fails: bool,
     /// A buffer's address and size.
     pub memory: (u64, u64),
+    /// The stream that a buffer was allocated on.
+    pub stream: Option<usize>,
+    pub limit: Option<Limit>,
+    /// An allocator below this one has a limit.
+    pub draws_on_limit: bool,
 }
 
 impl Object {
@@ -61,8 +84,33 @@ impl Model {
             awaits_destructor: false,
             fails: false,
             memory: (0, 0),
+            stream: None,
+            limit: None,
+            draws_on_limit: kind == Kind::Allocator && parents.iter().flatten().any(|&below| self.is_limited(below)),
         });
         self.objects.len() - 1
+    }
+
+    fn is_limited(&self, allocator: usize) -> bool {
+        self.objects[allocator].limit.is_some() || self.objects[allocator].draws_on_limit
+    }
+
+    pub fn supply(&self, allocator: usize, size: u64) -> Supply {
+        let users = || self.children(allocator).map(|child| &self.objects[child]);
+        let outstanding = || {
+            let buffers = users().filter(|user| user.fate == Fate::Live && user.fixed.first() == Some(&allocator));
+            buffers.map(|buffer| buffer.memory.1.next_multiple_of(256)).sum::<u64>()
+        };
+        // Running out drains the queue, so what has been released is back in time. A hold stops that.
+        let is_unused = || self.holds == 0 && users().all(|user| user.fate == Fate::Released);
+        match self.objects[allocator].limit {
+            _ if size == 0 => Supply::Enough,
+            Some(Limit::Each(most)) if size > most => Supply::Short,
+            Some(Limit::Total(most)) if outstanding() + size > most => Supply::Short,
+            Some(Limit::Total(_)) if !is_unused() => Supply::Unknown,
+            _ if self.objects[allocator].draws_on_limit => Supply::Unknown,
+            _ => Supply::Enough,
+        }
     }
 
     fn children(&self, parent: usize) -> impl Iterator<Item = usize> {

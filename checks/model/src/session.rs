@@ -7,7 +7,7 @@ use crate::api::*;
 use crate::foreign::{self, Call};
 use crate::get;
 use crate::input::Input;
-use crate::reference::{Fate, Kind, Model};
+use crate::reference::{Fate, Kind, Model, Supply};
 
 /// The limits of the feature `checks`.
 const SLOTS: usize = 63;
@@ -24,6 +24,7 @@ impl Reached {
     /// An id of a slot's last generation was destroyed.
     pub const LAST_GENERATION: u8 = 2;
     pub const ABANDONED: u8 = 4;
+    pub const FULL_ALLOCATOR: u8 = 8;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -230,6 +231,30 @@ impl<'a> Session<'a> {
         self.expect(what, result, &[Some(CUKEEP_ERROR_OUT_OF_MEMORY)])
     }
 
+    /// `expect_room` for a call that also takes `size` bytes from an allocator.
+    pub fn expect_memory<T: Debug>(
+        &mut self,
+        what: impl Debug,
+        (allocator, size): (Argument, usize),
+        result: Result<T, cukeep_status>,
+        faults: &[Option<cukeep_status>],
+    ) -> Option<T> {
+        const SLOTS: usize = 4;
+        let allocator = allocator.object().filter(|_| faults.iter().all(Option::is_none));
+        let is_short = match allocator.map_or(Supply::Enough, |allocator| self.model.supply(allocator, size as u64)) {
+            Supply::Enough => false,
+            Supply::Short => true,
+            Supply::Unknown => matches!(result, Err(CUKEEP_ERROR_OUT_OF_MEMORY)),
+        };
+        if !is_short {
+            return self.expect_room(what, SLOTS, result, faults);
+        }
+        self.slots_taken += SLOTS;
+        self.reached.0 |= Reached::FULL_ALLOCATOR;
+        self.is_quiet = false;
+        self.expect(what, result, &[Some(CUKEEP_ERROR_OUT_OF_MEMORY)])
+    }
+
     pub fn issue(&mut self, id: u64, object: usize) {
         assert!(id as u32 != 0, "id {id:#x} has a zero low half");
         assert!(self.issued.iter().all(|earlier| earlier.id != id), "id {id:#x} was issued twice");
@@ -291,6 +316,7 @@ impl<'a> Session<'a> {
             ("stale destroys", (actual.stale_destroys, self.stale_destroys)),
         ]);
         assert!(pairs.values().all(|(actual, expected)| actual == expected), "counters and model differ: {pairs:?}");
+        assert_eq!(first_vendor_code(), if actual.failed > 0 { foreign::FAILURE } else { 0 });
     }
 
     pub fn flush(&mut self) {

@@ -6,11 +6,13 @@ use std::ptr::null_mut;
 use crate::api::*;
 use crate::foreign::{self, Call};
 use crate::get;
-use crate::reference::{Fate, Kind};
+use crate::reference::{Fate, Kind, Limit};
 use crate::session::{Argument, Names, Session};
 
 /// More than a sequence can allocate.
 const AMPLE: usize = 1 << 40;
+/// Limits that one allocation, or a few, run into.
+const SCANT: &[usize] = &[256, 1024, 8192];
 
 /// Its file is removed at once.
 fn create_logging(upstream: cukeep_allocator, number: usize) -> Result<u64, cukeep_status> {
@@ -43,6 +45,8 @@ impl Session<'_> {
             51..53 => self.toggle_hold(),
             53 => self.shut_down(),
             54 => self.churn(),
+            55 => self.create_limited(),
+            56 => self.stream_of_buffer(),
             _ => self.probe(),
         }
     }
@@ -56,10 +60,12 @@ impl Session<'_> {
             }
         }
         self.flush();
+        assert_eq!(cukeep_is_exiting(), 0);
         let release = ending != 2;
         self.expect(("exit", release), done(cukeep_runtime_shutdown(PROCESS, release.into())), &[]);
         self.follow_shutdown(None, release);
         self.check_counts();
+        assert_eq!(cukeep_is_exiting(), 1);
         self.expect("create at exit", get!(cukeep_event_create(HOST, 0)), &[Some(CUKEEP_ERROR_EXITING)]);
         for argument in self.live_ids() {
             self.expect("destroy at exit", done(cukeep_destroy(argument.id)), &[]);
@@ -249,6 +255,23 @@ impl Session<'_> {
         self.create(id, Kind::Allocator, &[upstream.object(), other.object()]);
     }
 
+    fn create_limited(&mut self) {
+        let (upstream, fault) = self.required(Kind::Allocator);
+        let (below, size, form) =
+            (cukeep_allocator { id: upstream.id }, self.input.pick(SCANT).unwrap(), self.input.below(4));
+        let (total, each) = (Limit::Total(size as u64), Limit::Each(size as u64));
+        let (limit, reserves, result) = match form {
+            0 => (total, size, get!(cukeep_allocator_create_arena(below, size))),
+            1 => (each, 0, get!(cukeep_allocator_create_fixed_size(below, size, self.input.below(3)))),
+            2 => (total, 0, get!(cukeep_allocator_create_pool(below, 0, size))),
+            _ => (total, 0, get!(cukeep_allocator_create_limiting(below, size))),
+        };
+        let id = self.expect_memory(("limited", form, size, upstream), (upstream, reserves), result, &[fault]);
+        if let Some(object) = self.create(id, Kind::Allocator, &[upstream.object()]) {
+            self.model.objects[object].limit = Some(limit);
+        }
+    }
+
     fn default_allocator(&mut self) {
         let current = self.default_allocator.filter(|&allocator| !self.model.objects[allocator].is_down);
         if let Some(current) = current.filter(|_| self.input.one_in(2)) {
@@ -273,7 +296,7 @@ impl Session<'_> {
         let result =
             if is_raw { get!(cukeep_malloc(from, size, on)) } else { get!(cukeep_buffer_create(from, size, on)) };
         let what = ("allocate", size, is_raw, allocator, stream);
-        let Some(made) = self.expect_room(what, 4, result, &[first, second]) else { return };
+        let Some(made) = self.expect_memory(what, (allocator, size), result, &[first, second]) else { return };
         let address = if is_raw { made } else { get!(cukeep_buffer_data(cukeep_buffer { id: made })).unwrap() };
         let end = address + size as u64;
         assert!(address % 256 == 0 && (address == 0) == (size == 0), "{size} bytes are at {address:#x}");
@@ -286,11 +309,22 @@ impl Session<'_> {
         }
         let object = self.model.add(Kind::Buffer, &[allocator.object(), stream.object()]);
         self.model.objects[object].memory = (address, size as u64);
+        self.model.objects[object].stream = stream.object();
         if !is_raw {
             self.issue(made, object);
         } else {
             self.model.objects[object].owners = 1;
             self.pointers.push(object);
+        }
+    }
+
+    fn stream_of_buffer(&mut self) {
+        let (buffer, fault) = self.required(Kind::Buffer);
+        let result = get!(cukeep_buffer_stream(cukeep_buffer { id: buffer.id }));
+        let Some(id) = self.expect_room(("stream of", buffer), 1, result, &[fault]) else { return };
+        match self.model.objects[buffer.object().unwrap()].stream {
+            Some(stream) => self.issue(id, stream),
+            None => assert_eq!(id, 0),
         }
     }
 

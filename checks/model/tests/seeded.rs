@@ -14,6 +14,7 @@ fn main() {
     }
     let edges = [
         ("filled the table", Reached::FULL_TABLE),
+        ("ran an allocator dry", Reached::FULL_ALLOCATOR),
         ("used up a slot", Reached::LAST_GENERATION),
         ("abandoned objects", Reached::ABANDONED),
     ];
