@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 
 pub use cukeep::ffi::{
-    adaptor::*, allocator::*, device::*, event::*, handle::*, inspect::*, memory::*, object::*, runtime::*, status::*,
-    stream::*, types::*,
+    adaptor::*, allocator::*, device::*, diagnostics::*, event::*, handle::*, inspect::*, memory::*, object::*,
+    runtime::*, status::*, stream::*, types::*,
 };
 
 pub const HOST: i32 = -1;

@@ -3,6 +3,7 @@
 #![allow(clippy::macro_metavars_in_unsafe)]
 
 pub mod api;
+mod diagnostics;
 mod foreign;
 mod input;
 mod probes;

@@ -1,5 +1,7 @@
 //! The reference model: objects, edges and fates, with no table, no queue and no thread.
 
+use std::ffi::CStr;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Runtime,
@@ -49,6 +51,10 @@ pub struct Object {
     /// It has a destructor that has not been seen to run.
     pub awaits_destructor: bool,
     pub fails: bool,
+    /// By the library's counters.
+    pub is_counted: bool,
+    pub first_id: Option<u64>,
+    pub label: &'static CStr,
     /// A buffer's address and size.
     pub memory: (u64, u64),
     /// The stream that a buffer was allocated on.
@@ -83,6 +89,9 @@ impl Model {
             is_down: false,
             awaits_destructor: false,
             fails: false,
+            is_counted: !matches!(kind, Kind::Runtime | Kind::Hold),
+            first_id: None,
+            label: c"",
             memory: (0, 0),
             stream: None,
             limit: None,
@@ -165,7 +174,6 @@ impl Model {
 
     /// As the library's counters count.
     pub fn count(&self, test: impl Fn(&Object) -> bool) -> u64 {
-        let is_counted = |object: &&Object| !matches!(object.kind, Kind::Runtime | Kind::Hold);
-        self.objects.iter().filter(is_counted).filter(|object| test(object)).count() as u64
+        self.objects.iter().filter(|object| object.is_counted && test(object)).count() as u64
     }
 }

@@ -23,7 +23,7 @@ fn create_logging(upstream: cukeep_allocator, number: usize) -> Result<u64, cuke
 
 impl Session<'_> {
     pub fn step(&mut self) {
-        match self.input.below(64) {
+        match self.input.below(70) {
             0..8 => self.adopt(),
             8..19 => {
                 let (argument, form) = (self.argument(None), self.input.below(5));
@@ -47,6 +47,7 @@ impl Session<'_> {
             54 => self.churn(),
             55 => self.create_limited(),
             56 => self.stream_of_buffer(),
+            57..61 => self.diagnose(),
             _ => self.probe(),
         }
     }
@@ -73,9 +74,10 @@ impl Session<'_> {
         assert_eq!(foreign::take_calls(), []);
     }
 
-    fn create(&mut self, id: Option<u64>, kind: Kind, parents: &[Option<usize>]) -> Option<usize> {
+    pub fn create(&mut self, id: Option<u64>, kind: Kind, parents: &[Option<usize>]) -> Option<usize> {
         let id = id?;
         let object = self.model.add(kind, parents);
+        self.model.objects[object].first_id = Some(id);
         self.issue(id, object);
         Some(object)
     }
@@ -121,7 +123,7 @@ impl Session<'_> {
         }
     }
 
-    fn destroy(&mut self, argument: Argument, form: usize) {
+    pub fn destroy(&mut self, argument: Argument, form: usize) {
         let (id, mut kind) = (argument.id, None);
         let mut fault = self.fault(argument, None).filter(|&fault| match fault {
             CUKEEP_ERROR_INVALID_ID => id != 0,
@@ -311,6 +313,7 @@ impl Session<'_> {
         self.model.objects[object].memory = (address, size as u64);
         self.model.objects[object].stream = stream.object();
         if !is_raw {
+            self.model.objects[object].first_id = Some(made);
             self.issue(made, object);
         } else {
             self.model.objects[object].owners = 1;
