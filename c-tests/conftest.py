@@ -20,9 +20,12 @@ BUILD = Path(os.environ.get("CUKEEP_BUILD_DIR", Path(__file__).parents[1] / "bui
 # What runs the programs of a cross build.
 EMULATOR = shlex.split(os.environ.get("CUKEEP_EMULATOR", ""))
 FOR_WINDOWS = (BUILD / "lib/cukeep.dll").exists()
+if FOR_WINDOWS:
+    EMULATOR.append(str(BUILD / "c-tests/windows/launch.exe"))
 SEARCH_PATH, SEPARATOR = ("WINEPATH", ";") if FOR_WINDOWS else ("LD_LIBRARY_PATH", ":")
 DEFAULT_TIME_LIMIT = 30
-SLOWNESS = 10 if EMULATOR else 1
+# Multiplies the time limits, for an emulator or a sanitizer.
+SLOWNESS = int(os.environ.get("CUKEEP_SLOWNESS", 10 if EMULATOR else 1))
 SKIPPED = 77
 
 collect_ignore = [] if FOR_WINDOWS else ["windows"]
@@ -102,6 +105,9 @@ def run(command: list[str], settings: dict[str, str], time_limit: int) -> Outcom
             if not isinstance(interruption, subprocess.TimeoutExpired):
                 raise
             return Outcome(None, *child.communicate())
+        # windows/launch.c says why the status of Wine's own process will not do.
+        if FOR_WINDOWS and (exit_code := Path(folder, "exit-code")).exists():
+            return Outcome(int(exit_code.read_text()), stdout, stderr)
         return Outcome(child.returncode, stdout, stderr)
 
 
@@ -137,8 +143,6 @@ class CaseItem(pytest.Item):
             outcome = run(command, settings, self.case.number("time_limit", DEFAULT_TIME_LIMIT))
             if outcome.status == SKIPPED:
                 pytest.skip(outcome.stderr)
-            if EMULATOR and "qemu_plugin_vcpu_init_hook: assertion failed" in outcome.stderr:
-                pytest.skip("qemu 7 cannot start a thread in the forked child of a threaded process")
             if is_twin and outcome.is_expected_of(self.case):
                 return
             if not outcome.is_clean():

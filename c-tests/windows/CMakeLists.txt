@@ -3,6 +3,7 @@
 add_link_options(-static)
 add_library(bcryptprimitives MODULE bcryptprimitives.c)
 set_target_properties(bcryptprimitives PROPERTIES PREFIX "")
+add_executable(launch launch.c)
 
 add_compile_definitions(_WIN32_WINNT=0x0A00 WIN32_LEAN_AND_MEAN)
 include_directories(SYSTEM posix)
