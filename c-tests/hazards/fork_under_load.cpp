@@ -26,7 +26,7 @@ CASE(without_cukeep, twin("call in a forked child")) {
     in_child([=] { fake_destroy(native); });
 }
 
-CASE(the_child_destroys_all_that_it_inherited_starts_afresh_and_exits) {
+CASE(the_child_destroys_all_that_it_inherited, each("THEN", {"exits", "starts_afresh"})) {
     cukeep_set_wait_limit(60'000);
     const cukeep_allocator pool = pool_over(fake_memory(), MIB, MIB);
     const cukeep_stream stream = host_stream();
@@ -40,11 +40,11 @@ CASE(the_child_destroys_all_that_it_inherited_starts_afresh_and_exits) {
     std::atomic<bool> done{false};
     on_threads(4, [&](int thread) {
         while (thread > 0 && !done) churn(pool, stream);
-        for (int round = 0; thread == 0 && round < 200; ++round) {
+        for (int round = 0; thread == 0 && round < 100; ++round) {
             in_child([&] {
                 destroy_all();
                 CHECK_EQ(fake_live_count(), 3);
-                if (round % 2) churn(pool_over(host_memory(), 0, 0), host_stream());
+                if (parameter("THEN") == "starts_afresh") churn(pool_over(host_memory(), 0, 0), host_stream());
             });
         }
         done = true;
