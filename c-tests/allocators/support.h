@@ -124,7 +124,7 @@ class Source {
 public:
     // One that is never destroyed. Its addresses are `skew` bytes past a multiple of 256.
     static Source &create(size_t capacity = SIZE_MAX, size_t skew = 0, uint32_t flags = 0) {
-        return *new Source(capacity, skew, flags);
+        return *(newest_ = new Source(capacity, skew, flags));
     }
 
     cukeep_allocator allocator;
@@ -164,6 +164,10 @@ private:
         is_host() ? operator delete(start, ALIGNMENT) : CHECK_CUDA(cuMemFree(CUdeviceptr(start)));
         self.bytes -= size;
     }
+
+    // A list of them all, so that none looks like a leak.
+    static inline Source *newest_;
+    const Source *const older_ = newest_;
 
     const size_t capacity_, skew_;
     std::mutex mutex_;

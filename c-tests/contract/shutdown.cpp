@@ -329,9 +329,10 @@ CASE(with_racing_calls_each_object_is_taken_exactly_once, both_modes) {
         // Gives 0 once the runtime refuses. The destructor's Action is deleted when it runs, so a second run is fatal.
         const auto try_adopt = [&] {
             cukeep_handle handle{};
-            const Action destructor = [&] { CHECK(!down), ++released; };
-            const cukeep_status status = cukeep_handle_adopt(runtime, new Action(destructor), run_action, 0, &handle);
+            Action *destructor = new Action([&] { CHECK(!down), ++released; });
+            const cukeep_status status = cukeep_handle_adopt(runtime, destructor, run_action, 0, &handle);
             CHECK(status == CUKEEP_OK || status == CUKEEP_ERROR_RUNTIME_DOWN);
+            if (status != CUKEEP_OK) delete destructor;
             adopted += status == CUKEEP_OK;
             return handle.id;
         };

@@ -109,7 +109,7 @@ CASE(what_a_reset_destroyed_lets_its_parents_go, simulated_driver()) {
 CASE(the_device_has_a_new_runtime_afterwards, simulated_driver(), each("END", {"reset", "release", "abandon"})) {
     const std::string end = parameter("END");
     const cukeep_runtime old = GET(cukeep_device_runtime, 0);
-    const uint64_t child = noted('a', old);
+    const uint64_t child = GET(cukeep_handle_adopt, old, nullptr, +[](void *) { note('a'); }, 0).id;
     if (end == "reset") reset();
     else CHECK_OK(cukeep_runtime_shutdown(old, end == "release" ? CUKEEP_SHUTDOWN_RELEASE : CUKEEP_SHUTDOWN_ABANDON));
     const cukeep_runtime fresh = GET(cukeep_device_runtime, 0);

@@ -36,14 +36,29 @@ void Latch::wait() {
     while (!is_open()) syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, 0, nullptr, nullptr, 0);
 }
 
+// The threads that a tool keeps in the process.
+static int foreign_threads() {
+#ifdef __SANITIZE_THREAD__
+    // It starts its own along with the program's first. A thread is still listed for a moment after it is joined.
+    static std::once_flag started;
+    std::call_once(started, [] {
+        std::string task;
+        on_thread([&] { task = "/proc/self/task/" + std::to_string(gettid()); });
+        CHECK(eventually([&] { return access(task.c_str(), F_OK) != 0; }));
+    });
+    return 1;
+#else
+    return std::atoi(parameter("EMULATOR_THREADS").c_str());
+#endif
+}
+
 int thread_count() {
+    int count = -foreign_threads();
     DIR *tasks = opendir("/proc/self/task");
     CHECK(tasks);
-    int count = 0;
     while (const dirent *task = readdir(tasks)) count += task->d_name[0] != '.';
     closedir(tasks);
-    const std::string of_emulator = parameter("EMULATOR_THREADS");
-    return count - std::atoi(of_emulator.c_str());
+    return count;
 }
 
 void in_child(const std::function<void()> &body) {

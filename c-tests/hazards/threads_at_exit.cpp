@@ -1,5 +1,6 @@
 // Other threads call the runtime, directly or from their thread-locals, while the process exits.
 #include "fake.h"
+#include "main_thread.h"
 
 namespace {
 
@@ -121,7 +122,7 @@ CASE(a_main_that_ends_in_pthread_exit_lets_the_librarys_threads_finish_and_the_p
     enqueue(host_stream(), [] { main_ended.wait(), note('w'); });
     CHECK_OK(cukeep_destroy_later(adopt([] { main_ended.wait(), note('r'); })));
     std::thread([] {
-        CHECK_EQ(pthread_join(main_thread, nullptr), 0);
+        join_main_thread(main_thread);
         CHECK_EQ(cukeep_is_exiting(), 0);
         main_ended.open();
     }).detach();

@@ -10,7 +10,10 @@ std::atomic<int> refusals;
 
 extern "C" int pthread_create(pthread_t *thread, const pthread_attr_t *options, void *(*start)(void *),
                               void *argument) noexcept {
-    static const auto real = reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
+    // A sanitizer's is linked into the program, where this one replaces it under the usual name.
+    static void *const sanitizers = dlsym(RTLD_DEFAULT, "__interceptor_pthread_create");
+    static const auto real =
+        reinterpret_cast<decltype(&pthread_create)>(sanitizers ? sanitizers : dlsym(RTLD_NEXT, "pthread_create"));
     return is_refusing ? (++refusals, EAGAIN) : real(thread, options, start, argument);
 }
 

@@ -1,5 +1,6 @@
 // A static's destructor lets go of a handle and a pool after the runtime's teardown may have begun.
 #include "../libraries/paths.h"
+#include "../main_thread.h"
 
 namespace {
 
@@ -50,7 +51,7 @@ void end_process() {
     if (way == "last_thread_ends") {
         std::thread([=, main_thread = pthread_self()] {
             call_cukeep();
-            CHECK_EQ(pthread_join(main_thread, nullptr), 0);
+            join_main_thread(main_thread);
         }).detach();
         pthread_exit(nullptr);
     }
