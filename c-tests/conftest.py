@@ -27,6 +27,9 @@ DEFAULT_TIME_LIMIT = 30
 # Multiplies the time limits, for an emulator or a sanitizer.
 SLOWNESS = int(os.environ.get("CUKEEP_SLOWNESS", 10 if EMULATOR else 1))
 SKIPPED = 77
+# Wine prints this for a thread that is still starting when the exit has closed the socket to Wine's server. The
+# two halves are written apart, so those of several threads can mix.
+WINE_AT_EXIT = re.compile(r"wine client error:\w+: |sendmsg: (Socket operation on non-socket|Bad file descriptor)\n")
 
 collect_ignore = [] if FOR_WINDOWS else ["windows"]
 
@@ -105,6 +108,8 @@ def run(command: list[str], settings: dict[str, str], time_limit: int) -> Outcom
             if not isinstance(interruption, subprocess.TimeoutExpired):
                 raise
             return Outcome(None, *child.communicate())
+        if FOR_WINDOWS:
+            stderr = WINE_AT_EXIT.sub("", stderr)
         # windows/launch.c says why the status of Wine's own process will not do.
         if FOR_WINDOWS and (exit_code := Path(folder, "exit-code")).exists():
             return Outcome(int(exit_code.read_text()), stdout, stderr)

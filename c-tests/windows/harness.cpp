@@ -20,6 +20,13 @@ void harness::prepare_process() {
 // _exit would detach the DLLs.
 void harness::end_process(int status) {
     std::fflush(stderr);
+    // For launch.c. Once the DLLs are detaching, Wine's server keeps the exit code that it has.
+    char name[32], text[16];
+    std::snprintf(name, sizeof name, "exit-code.%lu", GetCurrentProcessId());
+    const HANDLE file = CreateFileA(name, GENERIC_WRITE, 0, nullptr, CREATE_ALWAYS, 0, nullptr);
+    DWORD written;
+    WriteFile(file, text, std::snprintf(text, sizeof text, "%d", status), &written, nullptr);
+    CloseHandle(file);
     for (;;) TerminateProcess(GetCurrentProcess(), status);
 }
 

@@ -25,6 +25,9 @@ int main(void) {
     WaitForSingleObject(child.hProcess, INFINITE);
     if (!GetExitCodeProcess(child.hProcess, &code)) return fail("waiting");
 
+    char own_word[32]; /* from harness::end_process */
+    snprintf(own_word, sizeof own_word, "exit-code.%lu", child.dwProcessId);
+    if (MoveFileA(own_word, "exit-code")) return 0;
     FILE *file = fopen("exit-code", "w");
     return file && fprintf(file, "%lu", code) > 0 && fclose(file) == 0 ? 0 : fail("writing the exit code");
 }
