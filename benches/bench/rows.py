@@ -67,6 +67,7 @@ class Build:
     def pool(self, side: str, live: int, work: str = "pool", **changes: object) -> Side:
         options = {
             "driver": self.null_driver,
+            "description": "pool",
             "smallest": 256,
             "largest": 256 << 10,
             "streams": 1,
@@ -141,7 +142,7 @@ def shim_rows(build: Build) -> Iterator[Row]:
 
 
 def pool_rows(build: Build) -> Iterator[Row]:
-    def versus(peer: str, name: str, work: str, goal: float | None, live: int, **options: int) -> Row:
+    def versus(peer: str, name: str, work: str, goal: float | None, live: int, **options: object) -> Row:
         sides = tuple(build.pool(side, live, "pool", **options) for side in ("cukeep", peer))
         return Row(f"{peer}-{name}", work, sides, "ns", FASTER, at_least(goal) if goal else None)
 
@@ -154,6 +155,8 @@ def pool_rows(build: Build) -> Iterator[Row]:
                 yield versus(peer, f"{LIVE[live]}-s{streams}", work, wanted, live, streams=streams)
         yield versus(peer, "threads", "1,000 live, 2 threads with a stream each", None, 1000, threads=2)
         yield versus(peer, "cross", "1,000 live, 4 streams, freed on another", None, 1000, streams=4, free_offset=1)
+        work = "1,000 live, 1 stream, cukeep under a statistics adaptor"
+        yield versus(peer, "adaptor", work, None, 1000, description="pool | statistics")
 
 
 def growth_rows(build: Build) -> Iterator[Row]:

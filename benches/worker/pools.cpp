@@ -11,16 +11,15 @@ namespace {
 struct Cukeep {
     using Stream = cukeep_stream;
     void *library;
+    const char *description;
     IMPORT(library, cukeep_malloc);
     IMPORT(library, cukeep_free);
     cukeep_allocator pool = create_pool();
 
     cukeep_allocator create_pool() const {
-        IMPORT(library, cukeep_allocator_create);
-        IMPORT(library, cukeep_allocator_create_pool);
-        cukeep_allocator plain, made;
-        check(cukeep_allocator_create(0, &plain) == CUKEEP_OK, "cukeep_allocator_create");
-        check(cukeep_allocator_create_pool(plain, 0, 0, &made) == CUKEEP_OK, "cukeep_allocator_create_pool");
+        IMPORT(library, cukeep_allocator_create_from_description);
+        cukeep_allocator made;
+        check(cukeep_allocator_create_from_description(0, description, &made) == CUKEEP_OK, description);
         return made;
     }
     Stream create_stream(const Driver &) const {
@@ -164,7 +163,7 @@ void run_pool(const Options &options) {
     if (side == "cuMemAlloc") return run(MemAlloc{{}, driver}, driver, options);
     if (side == "cuMemAllocAsync") return run(MemAllocAsync{{}, driver}, driver, options);
     void *library = load(options.text("library"));
-    if (side == "cukeep") return run(Cukeep{library}, driver, options);
+    if (side == "cukeep") return run(Cukeep{library, options.text("description").c_str()}, driver, options);
     run(Rmm{{}, library, side.c_str()}, driver, options);
 }
 

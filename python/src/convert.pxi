@@ -57,16 +57,17 @@ cdef size_t size_of(size, int32_t device) except? 0:
 
 cdef extern from "Python.h":
     object PyNumber_Index(object)
+    size_t PyLong_AsSize_t(object) except? -1
 
 
 cdef inline size_t integer_of(number) except? 0:
     """Refuses a float, which Cython's own conversion may truncate."""
-    return number if type(number) is int else PyNumber_Index(number)
+    return PyLong_AsSize_t(number if type(number) is int else PyNumber_Index(number))
 
 
-cdef uintptr_t address_of(pointer) except? 0:
+cdef inline uintptr_t address_of(pointer) except? 0:
     """An integer, or a pointer or function of ctypes or cffi."""
-    return pointer if type(pointer) is int else _foreign.address(pointer)
+    return PyLong_AsSize_t(pointer if type(pointer) is int else _foreign.address(pointer))
 
 
 ctypedef cukeep_status (*Describe)(uint64_t id, char *text, size_t capacity, size_t *length) noexcept nogil

@@ -6,7 +6,7 @@ use super::origins::Names;
 use super::survey::Survey;
 use crate::error::{Fallible, Result};
 use crate::registry::census::{NO_ROOM, Stage};
-use crate::registry::{Standing, Wait};
+use crate::registry::{Kind, Standing, Wait};
 
 const VERSION: u32 = 1;
 
@@ -69,7 +69,8 @@ fn write_to(out: &mut Fallible, survey: &Survey) -> fmt::Result {
             Wait::Capture => "capture",
             Wait::Stream => "stream",
         });
-        let has_native = entry.native != 0 && entry.facts.standing != Standing::Unlisted;
+        let has_native =
+            entry.native != 0 && entry.kind != Kind::Allocator && entry.facts.standing != Standing::Unlisted;
         write!(out, "{}\n{{\"id\":{}", if number == 0 { "" } else { "," }, id(place))?;
         field(out, "kind", Some(Text(entry.kind.name())))?;
         field(out, "type", entry.facts.variety.as_ref().map(Text))?;

@@ -7,7 +7,7 @@ use super::types::{cukeep_allocator, cukeep_buffer, cukeep_runtime, cukeep_strea
 use super::{convert, guard};
 use crate::device::{self, Memory};
 use crate::diagnostics::origins;
-use crate::memory::allocation::{self, Allocation};
+use crate::memory::allocation::{self, Allocation, Purpose};
 use crate::memory::{pointers, pressure};
 use crate::registry::runtime::{Callback, Scope};
 use crate::registry::{self, Id, Kind};
@@ -32,7 +32,8 @@ pub unsafe extern "C" fn cukeep_buffer_create(
     // SAFETY: the header's rule for pointers.
     unsafe {
         convert::create("cukeep_buffer_create", out, |thread| {
-            Allocation::create(thread, Id(allocator.id), size, Id(stream.id))
+            Allocation::create(thread, Purpose::Buffer, Id(allocator.id), size, Id(stream.id))
+                .map(|(id, _)| id.into_id())
         })
     }
 }

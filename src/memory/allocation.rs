@@ -56,13 +56,20 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub fn create(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<Id> {
+    /// Returns its id and its address. An empty pointer is no object, so its id is null.
+    pub fn create(thread: &Thread, purpose: Purpose, allocator: Id, size: usize, stream: Id) -> Result<(Token, usize)> {
         let vacancy = Vacancy::new(thread)?;
         let allocator = Allocator::find(thread, allocator)?;
         let stream = Stream::find_on(thread, stream, &allocator.device)?;
         let timeline = Stream::timeline_or_default(stream.as_ref(), &allocator.device);
         let block = if size == 0 { None } else { Some(allocator.serve(thread, size, timeline)?) };
-        confirm(thread, Self::list(vacancy, Purpose::Buffer, allocator, stream, block)).map(Token::into_id)
+        let address = block.as_ref().map_or(0, |block| block.address);
+        if block.is_none() && matches!(purpose, Purpose::Pointer) {
+            return Ok((Token::new(Id::NULL), 0));
+        }
+        let token = Token::new(Self::list(vacancy, purpose, allocator, stream, block));
+        // Its allocator or stream may have been taken while it was made, which may have been a long time.
+        takedown::follow(thread, &registry::pin(thread, token.id())?).map(|()| (token, address))
     }
 
     pub fn list(
@@ -174,12 +181,6 @@ impl Allocation {
         let points = extra.uses.lock().points.clone();
         points.obstacle()
     }
-}
-
-/// Refuses a new allocation whose allocator or stream was taken while it was made, which may have been a long time.
-pub fn confirm(thread: &Thread, id: Id) -> Result<Token> {
-    let token = Token::new(id);
-    takedown::follow(thread, &registry::pin(thread, id)?).map(|()| token)
 }
 
 /// Declares that `stream`, too, uses the allocation, which then keeps it alive.

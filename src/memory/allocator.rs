@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pressure;
 use crate::device::{Device, IMPOSSIBLE_SIZE, Memory, Timeline};
-use crate::error::{Error, Result, Status, error, fixed, refuse};
+use crate::error::{Error, Result, error, fixed, refuse};
 use crate::registry::graph::{self, Role};
 use crate::registry::{self, Facts, Held, Id, Kind, Object, Ref, Thread, Token, Vacancy, Wait, takedown};
 
@@ -64,6 +64,11 @@ pub struct At<'a> {
 pub trait Strategy: Any + Send + Sync {
     /// Its name in descriptions and snapshots, and what it has reserved if it keeps count. Called under a lock.
     fn facts(&self) -> Facts;
+
+    /// What its ids have in place of a native pointer.
+    fn token(&self) -> usize {
+        0
+    }
 
     /// A block of this `size`, which is neither zero nor impossible, for use in the order of `stream`, which is not
     /// capturing.
@@ -147,7 +152,7 @@ impl Allocator {
         let vacancy = Vacancy::new(thread)?;
         let strategy = Box::new(make()?);
         let allocator = Self { strategy, device: device.clone(), upstreams, runtime: runtime.cloned(), depth, layers };
-        let token = Token::new(vacancy.fill(Kind::Allocator, 0, allocator));
+        let token = Token::new(vacancy.fill(Kind::Allocator, allocator.strategy.token(), allocator));
         let allocator = Self::find(thread, token.id())?;
         takedown::follow(thread, allocator.reference())?;
         for parent in allocator.other_parents().skip(1) {
@@ -192,31 +197,14 @@ impl Allocator {
 
     /// For the top of a stack: refuses a capture, and makes room rather than fail.
     pub fn serve(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
-        self.finish_serving(thread, size, stream, self.attempt(thread, size, stream))
-    }
-
-    /// The first half of `serve`, whose success is final unless the stream `has_stand_in`.
-    #[inline(always)]
-    pub fn attempt(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
-        if stream.raw.is_capturing()? || (stream.has_stand_in() && stream.ordering().raw.is_capturing()?) {
-            return Err(CAPTURING);
-        }
-        self.allocate(thread, size, stream.ordering())
-    }
-
-    pub fn finish_serving(
-        &self,
-        thread: &Thread,
-        size: usize,
-        stream: &Arc<Timeline>,
-        attempted: Result<Block>,
-    ) -> Result<Block> {
-        let block = match attempted {
-            Err(error) if error.status == Status::OutOfMemory && size < IMPOSSIBLE_SIZE => {
-                pressure::relieve(thread, &self.device, &|| self.attempt(thread, size, stream))?
+        let attempt = || {
+            if stream.raw.is_capturing()? || (stream.has_stand_in() && stream.ordering().raw.is_capturing()?) {
+                return Err(CAPTURING);
             }
-            attempted => attempted?,
+            self.allocate(thread, size, stream.ordering())
         };
+        let block =
+            if size < IMPOSSIBLE_SIZE { pressure::relieving(thread, &self.device, attempt) } else { attempt() }?;
         if stream.has_stand_in() && block.returns != Return::WhenIdle {
             self.hand_over(block, stream)
         } else {

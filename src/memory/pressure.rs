@@ -75,7 +75,7 @@ pub fn relieving<T>(thread: &Thread, device: &Device, attempt: impl Fn() -> Resu
 
 /// `relieving` after a first failure.
 #[cold]
-pub fn relieve<T>(thread: &Thread, device: &Device, attempt: &dyn Fn() -> Result<T>) -> Result<T> {
+fn relieve<T>(thread: &Thread, device: &Device, attempt: &dyn Fn() -> Result<T>) -> Result<T> {
     // One bounded wait for all steps, so that a stalled stream is waited for once.
     let mut patience = Patience::new();
     let retry = |patience: &mut Patience| {

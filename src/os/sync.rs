@@ -22,7 +22,7 @@ impl<T> Lock<T> {
         Self(Mutex::new(value))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         let guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         #[cfg(feature = "checks")]

@@ -5,6 +5,7 @@
 
 pub mod census;
 pub mod counters;
+mod gates;
 pub mod graph;
 pub mod hold;
 mod id;

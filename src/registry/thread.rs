@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 
 use super::counters::{Count, Tally};
+use super::gates::Gates;
 use super::id::Id;
 use super::release::Pending;
 use super::runtime::Scope;
@@ -51,8 +52,7 @@ pub struct Thread {
     pub(super) pinned: pins::Memo,
     /// How many passes this thread holds. The first counts it into the process's gate.
     passes: Cell<u32>,
-    /// The runtime's gate of each pass that has one. The pass keeps it alive.
-    gates: RefCell<Vec<NonNull<Gate>>>,
+    gates: Gates,
     /// How many passes for the process alone the user holds.
     entered_process: Cell<u64>,
     /// The user's other passes, with the id that each was asked for by.
@@ -95,7 +95,7 @@ impl Thread {
             pending: Pending::default(),
             pinned: pins::Memo::default(),
             passes: Cell::new(0),
-            gates: RefCell::default(),
+            gates: Gates::default(),
             entered_process: Cell::new(0),
             entered: RefCell::default(),
             releasing: Cell::new(0),
@@ -158,7 +158,7 @@ impl Thread {
         let mut pass = Pass { thread: self, gate: None };
         if let Some(gate) = gate {
             admit(gate, self.is_inside(gate), releasing).map_err(closed)?;
-            self.gates.borrow_mut().push(gate.into());
+            self.gates.add(gate);
             pass.gate = Some(gate);
         }
         Ok(pass)
@@ -166,13 +166,8 @@ impl Thread {
 
     #[inline(always)]
     fn leave(&self, gate: Option<&Gate>) {
-        if let Some(gate) = gate {
-            let mut gates = self.gates.borrow_mut();
-            let newest = gates.iter().rposition(|&entered| entered == gate.into());
-            gates.swap_remove(newest.expect("a pass is on the list"));
-            if !gates.contains(&gate.into()) {
-                gate.leave();
-            }
+        if let Some(gate) = gate.filter(|gate| self.gates.remove(gate)) {
+            gate.leave();
         }
         self.passes.set(self.passes.get() - 1);
         if self.passes.get() == 0 {
@@ -181,7 +176,7 @@ impl Thread {
     }
 
     fn leave_every_gate(&self) {
-        while let Some(gate) = { self.gates.borrow().last().copied() } {
+        while let Some(gate) = self.gates.any() {
             // SAFETY: its pass, which is never dropped now, keeps the gate alive.
             self.leave(Some(unsafe { gate.as_ref() }));
         }
@@ -233,7 +228,7 @@ impl Thread {
 
     #[inline]
     fn is_inside(&self, gate: &Gate) -> bool {
-        self.gates.borrow().contains(&gate.into())
+        self.gates.contains(gate)
     }
 
     /// Whether no other thread is inside `gate`.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::device::{Backend, Memory, Timeline};
 use crate::error::{Result, refuse};
 use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, Return, Strategy};
+use crate::memory::pointers;
 use crate::registry::runtime::{self, Scope};
 use crate::registry::{Facts, Id, Thread};
 
@@ -57,6 +58,8 @@ impl Callbacks {
         if address == 0 {
             refuse!(OutOfMemory, "the allocate callback returned NULL for {size} bytes");
         }
+        // It may be a pointer from `cukeep_malloc`, whose address is then given out twice.
+        pointers::list_at(thread, address);
         Ok(Block::new(
             address,
             size,

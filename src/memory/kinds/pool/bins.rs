@@ -48,13 +48,9 @@ impl Bins {
     pub fn set_head(&mut self, bin: usize, node: u32) {
         self.heads[bin] = node;
         let (level, step) = (bin / STEPS, bin % STEPS);
-        if node != 0 {
-            self.steps[level] |= 1 << step;
-            self.levels |= 1 << level;
-        } else {
-            self.steps[level] &= !(1 << step);
-            self.levels &= !(u64::from(self.steps[level] == 0) << level);
-        }
+        // Without a branch, which would be taken at random.
+        self.steps[level] = self.steps[level] & !(1 << step) | u32::from(node != 0) << step;
+        self.levels = self.levels & !(1 << level) | u64::from(self.steps[level] != 0) << level;
     }
 
     /// The first bin from `bin` on that is not empty.

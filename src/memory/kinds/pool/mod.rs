@@ -6,26 +6,27 @@
 
 mod bins;
 mod books;
+mod desk;
+pub mod loose;
 mod recent;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, MutexGuard};
 
-use self::books::{Books, CLEAN, Evict, Lane, Taken};
+use self::books::{CLEAN, Evict, Taken};
+use self::desk::{Desk, Home, MANY_LANES, Padding, lane_for};
 use crate::device::{IMPOSSIBLE_SIZE, Point, Timeline};
 use crate::error::{Error, Result, Status, error, refuse};
 use crate::memory::allocation::{Allocation, Purpose};
-use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, CAPTURING, Return, Strategy};
-use crate::os::sync::{Finally, Lock};
+use crate::memory::allocator::{ALIGNMENT, Allocator, At, Block, CAPTURING, Strategy};
+use crate::os::sync::Finally;
 use crate::os::wait::Patience;
 use crate::registry::{Facts, Held, Id, Thread, release};
 
 /// A pool grows by at least this, or a fraction of what it has: few calls upstream, and little to spare.
 const LEAST_GROWTH: usize = 2 << 20;
 const GROWTH_DIVISOR: usize = 32;
-/// Lanes are collected when there are this many, or twice as many as the last collection left.
-const MANY_LANES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -62,20 +63,18 @@ impl Drop for Reservation {
     }
 }
 
-type PoolBooks = Books<Arc<Timeline>, Held<Allocation>>;
-
 pub struct Pool {
-    books: Lock<PoolBooks>,
+    desk: Home,
+    padding: Padding,
     upstream: Held<Allocator>,
     initial: usize,
     maximum: usize,
-    /// For a fixed-size allocator, the size of a block and of a chunk.
-    fixed: Option<(usize, usize)>,
+    /// For a fixed-size allocator.
+    chunk_size: Option<usize>,
     is_arena: bool,
     reserved: Arc<AtomicUsize>,
     /// How many threads are between reserving a chunk and entering it in the books.
     growing: AtomicUsize,
-    lane_limit: AtomicUsize,
 }
 
 #[inline]
@@ -104,17 +103,19 @@ pub fn create(thread: &Thread, upstream: &Held<Allocator>, shape: Shape) -> Resu
             (0, None, Some((block, rounded(block.saturating_mul(count))?)))
         }
     };
+    let growing = if maximum.is_some() { Padding::Alignment } else { Padding::Bins };
+    let padding = fixed.map_or(growing, |(block, _)| Padding::Fixed(block));
     Allocator::stack(thread, &[upstream], None, || {
         let pool = Pool {
-            books: Lock::new(Books::new()),
+            desk: Home::new(padding),
+            padding,
             upstream: upstream.clone(),
             initial,
             maximum: maximum.unwrap_or(usize::MAX),
-            fixed,
+            chunk_size: fixed.map(|(_, chunk)| chunk),
             is_arena: matches!(shape, Shape::Arena { .. }),
             reserved: Arc::default(),
             growing: AtomicUsize::new(0),
-            lane_limit: AtomicUsize::new(MANY_LANES),
         };
         if initial > 0 {
             let stream = &upstream.device.default_stream;
@@ -129,25 +130,15 @@ impl Pool {
         allocator.layer("a pool, an arena or a fixed-size allocator")
     }
 
-    /// The size of the block for a request. A pool with a maximum wastes nothing, since it promises all of that.
-    #[inline(always)]
-    fn padded(&self, size: usize) -> usize {
-        match self.fixed {
-            Some((block, _)) => block,
-            None if self.maximum == usize::MAX && size <= recent::LARGEST => bins::round_up(size),
-            None => size.next_multiple_of(ALIGNMENT),
-        }
-    }
-
     /// The books, with nothing held back for quick reuse.
-    fn settled(&self) -> MutexGuard<'_, PoolBooks> {
-        let mut books = self.books.lock();
+    fn settled(&self) -> MutexGuard<'_, Desk> {
+        let mut books = self.desk.lock();
         books.settle();
         books
     }
 
     pub fn usage(&self, with_largest_free: bool) -> Usage {
-        let mut books = if with_largest_free { self.settled() } else { self.books.lock() };
+        let mut books = if with_largest_free { self.settled() } else { self.desk.lock() };
         let largest_free = if with_largest_free { books.largest_free() } else { 0 };
         Usage { in_use: books.in_use, reserved: books.size, largest_free }
     }
@@ -170,8 +161,8 @@ impl Pool {
             true => stream.note().and_then(|epoch| epoch.ok_or(CAPTURING)).inspect_err(|_| chunk.lose())?,
             false => Timeline::START,
         };
-        let mut books = self.books.lock();
-        let (range, lane) = ((chunk.address(), size, chunk.memory()), Self::lane_for(&mut books, stream, epoch));
+        let mut books = self.desk.lock();
+        let (range, lane) = ((chunk.address(), size, chunk.memory()), lane_for(&mut books, stream, epoch));
         let node = books.add_chunk(chunk, range, (lane, epoch));
         Ok((wanted > 0).then(|| books.take_from(node, wanted)))
     }
@@ -180,16 +171,11 @@ impl Pool {
         error!(OutOfMemory, "its maximum is {}", self.maximum)
     }
 
-    #[inline(always)]
-    fn lane_for(books: &mut PoolBooks, stream: &Arc<Timeline>, epoch: u64) -> Lane {
-        if stream.passed() >= epoch { CLEAN } else { books.open_lane(key(stream), stream) }
-    }
-
     fn grow(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Taken> {
         self.growing.fetch_add(1, AcqRel);
         let _done = Finally(|| _ = self.growing.fetch_sub(1, AcqRel));
         let reserved = self.reserved.load(Acquire);
-        let usual = self.fixed.map_or(LEAST_GROWTH.max(reserved / GROWTH_DIVISOR), |(_, chunk)| chunk);
+        let usual = self.chunk_size.unwrap_or(LEAST_GROWTH.max(reserved / GROWTH_DIVISOR));
         // A whole number of blocks, so that a program that asks for one size can have all of the maximum.
         let generous = (usual.min(self.maximum.saturating_sub(reserved)) / size).max(1) * size;
         let add =
@@ -210,14 +196,14 @@ impl Pool {
             let polled = stream.obstacle(*newest).and_then(|_| stream.catch_up());
             polled.or_else(|error| if error.is_down() { Err(error) } else { Ok(()) })?;
         }
-        let mut books = self.books.lock();
+        let mut books = self.desk.lock();
         for (stream, _) in &others {
             if let Some(lane) = books.lane(key(stream)) {
                 books.transfer(lane, stream.passed(), CLEAN, Timeline::START);
                 books.close_lane_if_empty(key(stream));
             }
         }
-        self.lane_limit.store(MANY_LANES.max(2 * books.lane_count()), Relaxed);
+        books.lane_limit = MANY_LANES.max(2 * books.lane_count());
         Ok(())
     }
 
@@ -246,9 +232,9 @@ impl Pool {
                 }
                 // A new epoch, taken after the wait: a third stream that later waits for `own` must wait for that too.
                 let renewed = own.note()?.ok_or(CAPTURING)?;
-                let mut books = self.books.lock();
+                let mut books = self.desk.lock();
                 if let Some(from) = books.lane(key(&lender)) {
-                    let to = Self::lane_for(&mut books, own, renewed);
+                    let to = lane_for(&mut books, own, renewed);
                     books.transfer(from, epoch, to, renewed);
                 }
             }
@@ -259,11 +245,11 @@ impl Pool {
     fn miss(&self, thread: &Thread, size: usize, own: &Arc<Timeline>) -> Result<Taken> {
         let mut patience = Patience::new();
         loop {
-            if !self.books.lock().can_split() {
+            if !self.desk.lock().can_split() {
                 refuse!(OutOfMemory, "there is no host memory left for the pool's books");
             }
             self.collect(Some(own))?;
-            let (reserved, in_books) = (self.reserved.load(Acquire), self.books.lock().size);
+            let (reserved, in_books) = (self.reserved.load(Acquire), self.desk.lock().size);
             if let Some(taken) = self.gather(size, own) {
                 return Ok(taken);
             }
@@ -280,7 +266,7 @@ impl Pool {
             // The room may have gone to another thread's chunk, which is about to be ours too. A callback cannot
             // wait for that, since the thread may be its own.
             let is_changing = self.growing.load(Acquire) > 0
-                || (self.reserved.load(Acquire), self.books.lock().size) != (reserved, in_books);
+                || (self.reserved.load(Acquire), self.desk.lock().size) != (reserved, in_books);
             if !is_changing || thread.is_nested() || patience.has_run_out() {
                 return Err(self.exhausted(size, &cause));
             }
@@ -307,7 +293,7 @@ impl Pool {
         }
         let any = self.evict(Evict::Clean { keep });
         release::settle(thread);
-        (any, self.books.lock().has_unclean_idle_chunk())
+        (any, self.desk.lock().has_unclean_idle_chunk())
     }
 
     /// Drops chunks, which go back upstream once their streams have passed the frees in them.
@@ -338,34 +324,26 @@ impl Pool {
 
 impl Strategy for Pool {
     fn facts(&self) -> Facts {
-        let name = if self.is_arena { "arena" } else { self.fixed.map_or("pool", |_| "fixed_size") };
+        let name = if self.is_arena { "arena" } else { self.chunk_size.map_or("pool", |_| "fixed_size") };
         Facts { bytes: Some(self.reserved.load(Relaxed)), ..Facts::of(name) }
     }
 
+    fn token(&self) -> usize {
+        self.desk.token()
+    }
+
     fn allocate(&self, thread: &Thread, size: usize, stream: &Arc<Timeline>) -> Result<Block> {
-        let padded = self.padded(size);
+        let padded = self.padding.apply(size);
         if padded < size {
             refuse!(OutOfMemory, "{size} bytes do not fit the fixed block size, {padded}");
         }
-        let mut books = self.books.lock();
-        let lane = books.lane(key(stream));
-        // Streams that come and go each leave a lane behind.
-        let is_crowded = lane.is_none() && books.lane_count() >= self.lane_limit.load(Relaxed);
-        let quick = if is_crowded { None } else { books.take(lane, padded) };
-        drop(books);
-        let Taken { address, node, memory } = match quick {
-            Some(taken) => taken,
-            None => self.miss(thread, padded, stream)?,
-        };
-        Ok(Block { note: node, ..Block::new(address, size, memory, Return::AtOnce) })
+        let quick = self.desk.lock().take_for(padded, stream);
+        quick.map_or_else(|| self.miss(thread, padded, stream), Ok).map(|taken| taken.block(size))
     }
 
     fn free(&self, block: Block, at: At<'_>) -> Result<()> {
-        let size = self.padded(block.size);
-        let taken = Taken { address: block.address, node: block.note, memory: block.memory };
-        let mut books = self.books.lock();
-        let lane = Self::lane_for(&mut books, at.stream, at.epoch);
-        books.give(taken, size, lane, at.epoch);
+        let taken = Taken::new(block.address, block.note, block.memory);
+        desk::give_back(&mut self.desk.lock(), taken, self.padding.apply(block.size), at);
         Ok(())
     }
 

@@ -7,10 +7,14 @@
 mod eviction;
 mod search;
 
+use std::hint::select_unpredictable;
+use std::num::NonZero;
+
 pub use self::eviction::Evict;
 use super::bins::{Bins, bin_of};
 use super::recent::{Freed, Recent};
 use crate::device::Memory;
+use crate::memory::allocator::{Block, Return};
 use crate::os::hash::{IntMap, IntSet};
 
 pub type Lane = u32;
@@ -59,11 +63,32 @@ struct Chunk<C> {
     blocks_in_use: u32,
 }
 
+/// A block that is in use. Two whole words, which travel in registers: copying fields that were just written one by
+/// one stalls the processor.
 #[derive(Clone, Copy)]
 pub struct Taken {
-    pub address: usize,
-    pub node: u32,
-    pub memory: Memory,
+    pub address: NonZero<usize>,
+    /// The node, and below it two bits for the kind of memory.
+    pub tag: u64,
+}
+
+impl Taken {
+    #[inline(always)]
+    pub fn new(address: usize, node: u32, memory: Memory) -> Self {
+        Self { address: address.try_into().expect("no block is at NULL"), tag: u64::from(node) << 2 | memory as u64 }
+    }
+
+    #[inline(always)]
+    fn node(self) -> u32 {
+        (self.tag >> 2) as u32
+    }
+
+    /// As the pool gives it out, for a request of this size.
+    #[inline(always)]
+    pub fn block(self, size: usize) -> Block {
+        let memory = [Memory::Plain, Memory::Pinned, Memory::Managed, Memory::Plain][self.tag as usize % 4];
+        Block { note: self.node(), ..Block::new(self.address.get(), size, memory, Return::AtOnce) }
+    }
 }
 
 pub struct Books<S, C> {
@@ -138,6 +163,12 @@ impl<S: Clone, C> Books<S, C> {
         lane
     }
 
+    /// No node that the next `take` gives has a higher number.
+    #[inline(always)]
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn lane_count(&self) -> usize {
         self.lanes_by_key.len()
     }
@@ -200,10 +231,9 @@ impl<S: Clone, C> Books<S, C> {
     fn unlist(&mut self, index: u32) {
         let Node { size, lane, previous, next, .. } = *self.node(index);
         self.node(next).previous = previous;
-        match previous {
-            0 => self.lanes[lane as usize].bins.set_head(bin_of(size), next),
-            _ => self.node(previous).next = next,
-        }
+        self.node(previous).next = next;
+        let (bins, bin) = (&mut self.lanes[lane as usize].bins, bin_of(size));
+        bins.set_head(bin, select_unpredictable(previous == 0, next, bins.head(bin)));
     }
 
     /// Merges the node after `index` into it. Neither is listed.
@@ -273,7 +303,7 @@ impl<S: Clone, C> Books<S, C> {
         self.in_use += size;
         let chunk = self.chunk(whole.chunk);
         chunk.blocks_in_use += 1;
-        Taken { address: whole.address, node: index, memory: chunk.kind }
+        Taken::new(whole.address, index, chunk.kind)
     }
 
     #[inline(always)]
@@ -285,11 +315,8 @@ impl<S: Clone, C> Books<S, C> {
     #[inline(always)]
     fn fit(&self, lane: Lane, size: usize) -> Option<u32> {
         let (bins, bin) = (&self.lanes[lane as usize].bins, bin_of(size));
-        let closest = bins.head(bin);
-        if self.nodes[closest as usize].size >= size {
-            return Some(closest);
-        }
-        bins.first_from(bin + 1).map(|bin| bins.head(bin))
+        let is_too_small = self.nodes[bins.head(bin) as usize].size < size;
+        bins.first_from(bin + usize::from(is_too_small)).map(|bin| bins.head(bin))
     }
 
     /// Constant time. `size` is a positive multiple of the alignment.
@@ -317,7 +344,7 @@ impl<S: Clone, C> Books<S, C> {
         self.in_use -= size;
         let budget = RECENT_BYTES.max(self.in_use / RECENT_DIVISOR);
         if !self.lanes[lane as usize].recent.keep(size, Freed { block, epoch }, budget) {
-            self.merge(block.node, lane, epoch);
+            self.merge(block.node(), lane, epoch);
         }
     }
 
@@ -332,7 +359,7 @@ impl<S: Clone, C> Books<S, C> {
     pub fn settle(&mut self) {
         for lane in 0..self.lanes.len() {
             for Freed { block, epoch } in self.lanes[lane].recent.take_all() {
-                self.merge(block.node, lane as Lane, epoch);
+                self.merge(block.node(), lane as Lane, epoch);
             }
         }
     }
