@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pytest
 from pythontest import BUILD, CC, ROOT, SIM, SITE, on_wheel, run
-from replaytest import replay, save, workload
 
 # One worker runs them all, so that each example is built and run once.
 pytestmark = pytest.mark.xdist_group("manual")
@@ -116,7 +115,6 @@ def steady(output: str) -> str:
     """Without what differs between runs: ids and addresses, times, and the numbers of processes and threads."""
     output = re.sub(r"0x[1-9a-f][0-9a-f]{2,}", "0x", output)
     output = re.sub(r"^\d+,\d\d:\d\d:\d\d\.\d{6},", "thread,time,", output, flags=re.MULTILINE)
-    output = re.sub(r" +([\d,.]+ ms|Time)$", " time", output, flags=re.MULTILINE)
     return re.sub(r'"process":\d+', '"process":', output)
 
 
@@ -129,8 +127,6 @@ def outputs(folder):
         prompt = f"$ python {example.through} ./{Path(example.file).stem}\n" if example.through else ""
         texts += [prompt + result.stdout, result.stderr]
     texts += [log.read_text() for log in folder.glob("*.csv")]
-    # The command of docs/replay.md.
-    texts.append(replay(save(folder, *workload(100_000)), "plain", "pool", "pool | binning", "arena(2GiB)").stdout)
     return [steady(text.replace(f"{ROOT}/", "").replace(f"{folder}/", "/app/")) for text in texts]
 
 
@@ -140,12 +136,6 @@ FENCED = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 def is_excerpt(block: str, text: str) -> bool:
     lines, length = text.splitlines(keepends=True), block.count("\n")
     return any(textwrap.dedent("".join(lines[start : start + length])) == block for start in range(len(lines)))
-
-
-def is_printed(block: str, output: str) -> bool:
-    """A line may be cut short with three dots."""
-    pattern = re.escape(steady(block)).replace(re.escape(" ...\n"), " .*\n")
-    return bool(re.search(f"^{pattern}", output, re.MULTILINE))
 
 
 def unordered(snapshot: str) -> set[str]:
@@ -162,7 +152,7 @@ def unfounded(page: str, outputs: list[str]) -> list[str]:
             sources = [(EXAMPLES / each.file).read_text() for each in RUNS if each.file.endswith(CODE[language])]
             is_founded = any(is_excerpt(block, source) for source in sources)
         elif language in OUTPUT:
-            is_founded = any(is_printed(block, output) for output in outputs)
+            is_founded = any(is_excerpt(steady(block), output) for output in outputs)
         elif language == "json":
             is_founded = any(unordered(steady(block)) <= unordered(output) for output in outputs)
         else:
@@ -199,7 +189,6 @@ def test_each_block_is_quoted_from_an_example_or_its_output(page, outputs):
         ("text", "the view still reads 43", False),
         ("text", "the view still", False),
         ("json", '{"format":"cukeep-snapshot","version":2}', False),
-        ("text", "the view still ...", True),
     ],
 )
 def test_the_check_of_blocks_can_fail(language, block, is_founded, outputs):
