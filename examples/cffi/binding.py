@@ -31,7 +31,7 @@ check(lib.cukeep_stream_synchronize(stream.raw))
 
 
 def live() -> int:
-    counters = ffi.new("cukeep_counters *", {"size": ffi.sizeof("cukeep_counters")})
+    counters = ffi.new("cukeep_counters *", {"struct_size": ffi.sizeof("cukeep_counters")})
     check(lib.cukeep_flush())
     check(lib.cukeep_get_counters(counters))
     return int(counters.live)
