@@ -5,14 +5,7 @@ if(NOT CUKEEP_BUILD_GPU_CHECK)
   return()
 endif()
 
-set(CUKEEP_GPU_CHECK_DESTINATION "${CMAKE_INSTALL_BINDIR}" CACHE STRING "Where cukeep-gpu-check is installed")
-set(CUKEEP_GPU_CHECK_RPATH "" CACHE STRING "Its installed RPATH; if empty, the relative way to CMAKE_INSTALL_LIBDIR")
-set(rpath "${CUKEEP_GPU_CHECK_RPATH}")
-if(NOT rpath)
-  get_filename_component(destination "${CUKEEP_GPU_CHECK_DESTINATION}" ABSOLUTE BASE_DIR "${CMAKE_INSTALL_PREFIX}")
-  file(RELATIVE_PATH to_library "${destination}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-  set(rpath "$ORIGIN/${to_library}")
-endif()
+file(RELATIVE_PATH to_library "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 
 enable_language(CXX)
 find_package(Threads REQUIRED)
@@ -20,5 +13,5 @@ add_executable(cukeep-gpu-check beliefs.cpp check.cpp child.cpp driver.cpp hazar
 target_compile_features(cukeep-gpu-check PRIVATE cxx_std_17)
 target_link_libraries(cukeep-gpu-check PRIVATE cukeep::cukeep Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(cukeep-gpu-check PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" INSTALL_RPATH "${rpath}" UNITY_BUILD ON)
-install(TARGETS cukeep-gpu-check RUNTIME DESTINATION "${CUKEEP_GPU_CHECK_DESTINATION}")
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" INSTALL_RPATH "$ORIGIN/${to_library}" UNITY_BUILD ON)
+install(TARGETS cukeep-gpu-check)

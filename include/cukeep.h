@@ -24,7 +24,7 @@
  * releasing it.
  *
  * ARGUMENTS. Pointers are NULL or valid, and functions can be called until their runtime is down. Outputs come last and
- * are written only on success. Flags 0 is the default. A struct that leads with its size only ever grows. On failure,
+ * are written only on success. Flags 0 is the default. A struct with a struct_size only ever grows. On failure,
  * cukeep_last_error has the cause in words. At most 33,554,431 ids and objects without ids can exist at once.
  *
  * NOT PROMISED. A native pointer used after its last id is destroyed; memory used on a stream that was never declared;
@@ -150,7 +150,7 @@ typedef struct {
 
 typedef struct {
     /* Set this to sizeof(cukeep_vendor_error). */
-    size_t size;
+    size_t struct_size;
     /* The driver's, the library's or the destructor's own code; errno for a log; 0 if nothing has failed. */
     int32_t code;
     char message[256];
@@ -160,7 +160,7 @@ typedef struct {
  * They are exact when no other thread is at work, and start from zero in a forked child. */
 typedef struct {
     /* Set this to sizeof(cukeep_counters). */
-    size_t size;
+    size_t struct_size;
     /* Created, and not yet counted as released, abandoned or failed. */
     uint64_t live;
     uint64_t released;
@@ -186,17 +186,17 @@ typedef struct {
 /* In bytes. */
 typedef struct {
     /* Set this to sizeof(cukeep_pool_usage). */
-    size_t size;
+    size_t struct_size;
     uint64_t in_use;
     uint64_t reserved;
-    /* Costs a search, which a `size` that ends before this field saves. */
+    /* Costs a search, which a `struct_size` that ends before this field saves. */
     uint64_t largest_free;
 } cukeep_pool_usage;
 
 /* In a scope, a current figure is negative if more was freed than allocated. */
 typedef struct {
     /* Set this to sizeof(cukeep_statistics). */
-    size_t size;
+    size_t struct_size;
     int64_t current_bytes;
     int64_t peak_bytes;
     int64_t total_bytes;
@@ -235,7 +235,7 @@ cukeep_status cukeep_get_first_vendor_error(cukeep_vendor_error *out);
 cukeep_status cukeep_get_counters(cukeep_counters *out);
 
 /* Sets how long a bounded wait lasts, for the whole process. It starts as CUKEEP_WAIT_LIMIT_MS, or 2000. */
-void cukeep_set_wait_limit(uint32_t milliseconds);
+cukeep_status cukeep_set_wait_limit(uint32_t milliseconds);
 
 /* 1 once exit has begun, else 0. The answer can change at any moment: to call a runtime safely, use
  * cukeep_runtime_enter. */
@@ -456,7 +456,7 @@ cukeep_status cukeep_buffer_data(cukeep_buffer buffer, void **out);
 cukeep_status cukeep_buffer_size(cukeep_buffer buffer, size_t *out);
 
 /* One of CUKEEP_MEMORY_*. On a CUDA device, an empty buffer and a callback's memory count as the device's. Never blocks. */
-cukeep_status cukeep_buffer_memory(cukeep_buffer buffer, uint32_t *out);
+cukeep_status cukeep_buffer_memory_kind(cukeep_buffer buffer, uint32_t *out);
 
 /* An id, which the caller owns, for the stream that the buffer was allocated on; null if that was null. Never blocks. */
 cukeep_status cukeep_buffer_stream(cukeep_buffer buffer, cukeep_stream *out);
@@ -596,8 +596,8 @@ cukeep_status cukeep_allocator_create_aligned(cukeep_allocator upstream,
 /* Prefetches each allocation to the device, on its stream. Memory that is not managed passes unchanged. */
 cukeep_status cukeep_allocator_create_prefetch(cukeep_allocator upstream, cukeep_allocator *out);
 
-/* Allocates from `second` when `first` is out of memory. */
-cukeep_status cukeep_allocator_create_fallback(cukeep_allocator first, cukeep_allocator second, cukeep_allocator *out);
+/* Allocates from `to` when `upstream` is out of memory. */
+cukeep_status cukeep_allocator_create_fallback(cukeep_allocator upstream, cukeep_allocator to, cukeep_allocator *out);
 
 /* The usage of a pool, an arena or a fixed-size allocator. Never blocks.
  *

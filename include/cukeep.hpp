@@ -99,7 +99,7 @@ template <class T, class = void> constexpr bool is_id = false;
 template <class T> constexpr bool is_id<T, std::void_t<decltype(T::id)>> = sizeof(T) == sizeof(std::uint64_t);
 
 template <class T, class = void> constexpr bool has_size = false;
-template <class T> constexpr bool has_size<T, std::void_t<decltype(T::size)>> = true;
+template <class T> constexpr bool has_size<T, std::void_t<decltype(T::struct_size)>> = true;
 
 template <class... Parameters> std::tuple<Parameters...> parameters_of(cukeep_status (*)(Parameters...));
 template <auto Function> using parameters = decltype(parameters_of(Function));
@@ -114,7 +114,7 @@ template <auto Function, bool Owns, std::size_t... Input> struct call<Function, 
 
     [[nodiscard]] result operator()(std::tuple_element_t<Input, parameters<Function>>... arguments) const {
         output out{};
-        if constexpr (has_size<output>) out.size = sizeof out;
+        if constexpr (has_size<output>) out.struct_size = sizeof out;
         check(Function(arguments..., &out));
         return result(out);
     }
@@ -125,7 +125,7 @@ template <auto Function, bool Owns, std::size_t... Input> struct call<Function, 
 // make<f>(arguments...) calls a C function whose last parameter outputs an id, and returns its owner or throws.
 template <auto Function> constexpr detail::call<Function, true> make{};
 
-// get<f>(arguments...) does the same for any other output, and returns it. It fills in a struct's leading size.
+// get<f>(arguments...) does the same for any other output, and returns it. It fills in a struct_size.
 template <auto Function> constexpr detail::call<Function, false> get{};
 
 } // namespace cukeep

@@ -27,7 +27,7 @@ public:
     explicit pmr_resource(cukeep_allocator source)
         : allocator_(cukeep_allocator{get<cukeep_clone>(source.id)}),
           stream_(make<cukeep_stream_create>(get<cukeep_get_device>(source.id), CUKEEP_STREAM_NON_BLOCKING, 0)) {
-        if (get<cukeep_buffer_memory>(make<cukeep_buffer_create>(allocator_, 1, stream_)) == CUKEEP_MEMORY_DEVICE) {
+        if (get<cukeep_buffer_memory_kind>(make<cukeep_buffer_create>(allocator_, 1, stream_)) == CUKEEP_MEMORY_DEVICE) {
             throw error(CUKEEP_ERROR_INVALID_ARGUMENT, "cukeep::pmr_resource: the host cannot address this "
                                                        "allocator's memory; use a pinned or managed source");
         }

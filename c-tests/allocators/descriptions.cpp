@@ -55,7 +55,7 @@ CASE(settings_by_position_or_name_in_any_case, on_both) {
         allocate(pool, 2 * MIB);
         check_full(pool, 1);
     }
-    const cukeep_allocator fixed = stack("Fixed-Size(blocks=3, size=1k)");
+    const cukeep_allocator fixed = stack("Fixed-Size(blocks_per_chunk=3, block_size=1k)");
     allocate(fixed, 1);
     CHECK_EQ(usage(fixed).reserved, 3 * KIB);
 

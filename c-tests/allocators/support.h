@@ -86,7 +86,7 @@ inline bool is_aligned(const void *pointer, size_t alignment) { return uintptr_t
 // The output of a call that fills a struct which leads with its size.
 template <class Struct> Struct filled(cukeep_status (*function)(cukeep_allocator, Struct *), cukeep_allocator top) {
     Struct result{};
-    result.size = sizeof result;
+    result.struct_size = sizeof result;
     CHECK_OK(function(top, &result));
     return result;
 }

@@ -16,7 +16,7 @@ std::string tally() {
 cukeep_vendor_error first_vendor_error() {
     cukeep_vendor_error error;
     std::memset(&error, 0xa5, sizeof error);
-    error.size = sizeof error;
+    error.struct_size = sizeof error;
     CHECK_OK(cukeep_get_first_vendor_error(&error));
     CHECK(std::memchr(error.message, 0, sizeof error.message));
     return error;
@@ -81,13 +81,13 @@ CASE(a_struct_is_written_no_further_than_its_size) {
     noted('a');
     cukeep_counters older;
     std::memset(&older, 0xff, sizeof older);
-    older.size = offsetof(cukeep_counters, released);
+    older.struct_size = offsetof(cukeep_counters, released);
     // A library may serve a shorter struct or refuse it.
     CHECK(cukeep_get_counters(&older) == CUKEEP_OK ? older.live == 1 : older.live == UINT64_MAX);
     CHECK_EQ(older.released, UINT64_MAX);
 
     cukeep_counters newer[2] = {};
-    newer[0].size = sizeof newer;
+    newer[0].struct_size = sizeof newer;
     CHECK_OK(cukeep_get_counters(newer));
     CHECK_EQ(newer[0].live, 1);
 

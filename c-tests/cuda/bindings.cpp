@@ -89,7 +89,7 @@ CASE(memory_goes_back_to_the_allocator_that_it_came_from, simulated_driver(),
         CHECK_OK(cukeep_handle_set_allocator(handle, counted));
         CHECK_CU(cusim_handle_work(native(handle), 4 * KIB));
         cukeep_statistics statistics{};
-        statistics.size = sizeof statistics;
+        statistics.struct_size = sizeof statistics;
         CHECK_OK(cukeep_allocator_get_statistics(counted, &statistics));
         CHECK(statistics.total_bytes >= static_cast<int64_t>(4 * KIB));
         destroy(source, counted);

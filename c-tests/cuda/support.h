@@ -153,7 +153,7 @@ inline void destroy_all(const std::vector<uint64_t> &ids) {
 
 inline cukeep_vendor_error first_vendor_error() {
     cukeep_vendor_error error{};
-    error.size = sizeof error;
+    error.struct_size = sizeof error;
     CHECK_OK(cukeep_get_first_vendor_error(&error));
     return error;
 }

@@ -163,7 +163,7 @@ inline void check_status(const char *file, int line, const char *call, cukeep_st
 
 inline cukeep_counters counters() {
     cukeep_counters result{};
-    result.size = sizeof result;
+    result.struct_size = sizeof result;
     CHECK_OK(cukeep_get_counters(&result));
     return result;
 }

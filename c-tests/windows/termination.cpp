@@ -43,7 +43,7 @@ void churn(cukeep_allocator allocator) {
         CHECK_OK(cukeep_runtime_shutdown(PROCESS, CUKEEP_SHUTDOWN_RELEASE));
         CHECK_OK(cukeep_allocator_destroy(allocator));
         cukeep_counters now{};
-        now.size = sizeof now;
+        now.struct_size = sizeof now;
         const cukeep_status status = cukeep_get_counters(&now);
         CHECK(status == CUKEEP_OK || status == CUKEEP_ERROR_EXITING);
         CHECK_EQ(notes(), "");

@@ -19,11 +19,11 @@ cdef extern from "cukeep.h" nogil:
     const uint32_t CUKEEP_DIAGNOSTICS_STRICT # = 4
     ctypedef int32_t cukeep_status;
     ctypedef struct cukeep_vendor_error:
-        size_t size;
+        size_t struct_size;
         int32_t code;
         char message[256];
     ctypedef struct cukeep_counters:
-        size_t size;
+        size_t struct_size;
         uint64_t live;
         uint64_t released;
         uint64_t queued;
@@ -49,12 +49,12 @@ cdef extern from "cukeep.h" nogil:
         size_t size;
         cukeep_allocator allocator;
     ctypedef struct cukeep_pool_usage:
-        size_t size;
+        size_t struct_size;
         uint64_t in_use;
         uint64_t reserved;
         uint64_t largest_free;
     ctypedef struct cukeep_statistics:
-        size_t size;
+        size_t struct_size;
         int64_t current_bytes;
         int64_t peak_bytes;
         int64_t total_bytes;
@@ -82,7 +82,7 @@ cdef extern from "cukeep.h" nogil:
     int32_t cukeep_last_vendor_code();
     cukeep_status cukeep_get_first_vendor_error(cukeep_vendor_error *out);
     cukeep_status cukeep_get_counters(cukeep_counters *out);
-    void cukeep_set_wait_limit(uint32_t milliseconds);
+    cukeep_status cukeep_set_wait_limit(uint32_t milliseconds);
     int32_t cukeep_is_exiting();
     cukeep_status cukeep_destroy(uint64_t id);
     cukeep_status cukeep_destroy_later(uint64_t id);
@@ -151,7 +151,7 @@ cdef extern from "cukeep.h" nogil:
     cukeep_status cukeep_buffer_destroy(cukeep_buffer buffer);
     cukeep_status cukeep_buffer_data(cukeep_buffer buffer, void **out);
     cukeep_status cukeep_buffer_size(cukeep_buffer buffer, size_t *out);
-    cukeep_status cukeep_buffer_memory(cukeep_buffer buffer, uint32_t *out);
+    cukeep_status cukeep_buffer_memory_kind(cukeep_buffer buffer, uint32_t *out);
     cukeep_status cukeep_buffer_stream(cukeep_buffer buffer, cukeep_stream *out);
     cukeep_status cukeep_buffer_use_on(cukeep_buffer buffer, cukeep_stream stream);
     cukeep_status cukeep_malloc(cukeep_allocator allocator, size_t size, cukeep_stream stream, void **out);
@@ -208,8 +208,8 @@ cdef extern from "cukeep.h" nogil:
                                                   size_t threshold,
                                                   cukeep_allocator *out);
     cukeep_status cukeep_allocator_create_prefetch(cukeep_allocator upstream, cukeep_allocator *out);
-    cukeep_status cukeep_allocator_create_fallback(cukeep_allocator first,
-                                                   cukeep_allocator second,
+    cukeep_status cukeep_allocator_create_fallback(cukeep_allocator upstream,
+                                                   cukeep_allocator to,
                                                    cukeep_allocator *out);
     cukeep_status cukeep_allocator_get_pool_usage(cukeep_allocator allocator, cukeep_pool_usage *out);
     cukeep_status cukeep_allocator_get_statistics(cukeep_allocator allocator, cukeep_statistics *out);

@@ -28,10 +28,10 @@ CUKEEP_DIAGNOSTICS_STRICT = 4
 cukeep_status = _c.c_int32
 
 class cukeep_vendor_error(_c.Structure):
-    _fields_ = (("size", _c.c_size_t), ("code", _c.c_int32), ("message", _c.c_char * 256),)
+    _fields_ = (("struct_size", _c.c_size_t), ("code", _c.c_int32), ("message", _c.c_char * 256),)
 
 class cukeep_counters(_c.Structure):
-    _fields_ = (("size", _c.c_size_t), ("live", _c.c_uint64), ("released", _c.c_uint64), ("queued", _c.c_uint64), ("abandoned", _c.c_uint64), ("failed", _c.c_uint64), ("stale_destroys", _c.c_uint64),)
+    _fields_ = (("struct_size", _c.c_size_t), ("live", _c.c_uint64), ("released", _c.c_uint64), ("queued", _c.c_uint64), ("abandoned", _c.c_uint64), ("failed", _c.c_uint64), ("stale_destroys", _c.c_uint64),)
 
 class cukeep_hold(_c.Structure):
     _fields_ = (("id", _c.c_uint64),)
@@ -60,10 +60,10 @@ class cukeep_bin(_c.Structure):
     _fields_ = (("size", _c.c_size_t), ("allocator", cukeep_allocator),)
 
 class cukeep_pool_usage(_c.Structure):
-    _fields_ = (("size", _c.c_size_t), ("in_use", _c.c_uint64), ("reserved", _c.c_uint64), ("largest_free", _c.c_uint64),)
+    _fields_ = (("struct_size", _c.c_size_t), ("in_use", _c.c_uint64), ("reserved", _c.c_uint64), ("largest_free", _c.c_uint64),)
 
 class cukeep_statistics(_c.Structure):
-    _fields_ = (("size", _c.c_size_t), ("current_bytes", _c.c_int64), ("peak_bytes", _c.c_int64), ("total_bytes", _c.c_int64), ("current_count", _c.c_int64), ("peak_count", _c.c_int64), ("total_count", _c.c_int64),)
+    _fields_ = (("struct_size", _c.c_size_t), ("current_bytes", _c.c_int64), ("peak_bytes", _c.c_int64), ("total_bytes", _c.c_int64), ("current_count", _c.c_int64), ("peak_count", _c.c_int64), ("total_count", _c.c_int64),)
 
 class cukeep_allocation(_c.Structure):
     _fields_ = (("pointer", _c.c_void_p), ("size", _c.c_size_t),)
@@ -106,7 +106,7 @@ cukeep_get_counters.restype = cukeep_status
 
 cukeep_set_wait_limit = _library.cukeep_set_wait_limit
 cukeep_set_wait_limit.argtypes = [_c.c_uint32]
-cukeep_set_wait_limit.restype = None
+cukeep_set_wait_limit.restype = cukeep_status
 
 cukeep_is_exiting = _library.cukeep_is_exiting
 cukeep_is_exiting.argtypes = []
@@ -320,9 +320,9 @@ cukeep_buffer_size = _library.cukeep_buffer_size
 cukeep_buffer_size.argtypes = [cukeep_buffer, _c.POINTER(_c.c_size_t)]
 cukeep_buffer_size.restype = cukeep_status
 
-cukeep_buffer_memory = _library.cukeep_buffer_memory
-cukeep_buffer_memory.argtypes = [cukeep_buffer, _c.POINTER(_c.c_uint32)]
-cukeep_buffer_memory.restype = cukeep_status
+cukeep_buffer_memory_kind = _library.cukeep_buffer_memory_kind
+cukeep_buffer_memory_kind.argtypes = [cukeep_buffer, _c.POINTER(_c.c_uint32)]
+cukeep_buffer_memory_kind.restype = cukeep_status
 
 cukeep_buffer_stream = _library.cukeep_buffer_stream
 cukeep_buffer_stream.argtypes = [cukeep_buffer, _c.POINTER(cukeep_stream)]

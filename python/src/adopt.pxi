@@ -11,12 +11,12 @@ cdef object latest_function = None
 cdef uintptr_t latest_address = 0
 
 
-def adopt(pointer, destructor, *, parents=(), Runtime runtime=None):
-    cdef uintptr_t native = address_of(pointer)
+def adopt(native, destructor, *, parents=(), Runtime runtime=None):
+    cdef uintptr_t address = address_of(native)
     cdef uint64_t scope = 0 if runtime is None else runtime.open_id()
     # An edge that failed would leave a handle that cannot be given back, so the parents are checked and held first.
     cdef list held = [Object.from_id((<Object?>parent).id) for parent in parents]
-    cdef Handle handle = take(native, destructor, scope)
+    cdef Handle handle = take(address, destructor, scope)
     for parent in held:
         link(handle, (<Object>parent)._id)
     return handle
@@ -49,7 +49,7 @@ cdef PyMethodDef adopt_definition = PyMethodDef(
     "adopt",
     <PyCFunction><void *>adopt_fast,
     CUKEEP_FASTCALL_WITH_KEYWORDS,
-    "adopt(pointer, destructor, *, parents=(), runtime=None)\n--\n\n"
+    "adopt(native, destructor, *, parents=(), runtime=None)\n--\n\n"
     "Takes ownership of a pointer, unless it raises, and returns a Handle that keeps `parents` alive.\n\n"
     "`destructor` is a ctypes or cffi function, an address, a Python callable, which is given the pointer as an\n"
     "integer, or None to borrow. It may run on any thread.",

@@ -34,7 +34,7 @@ cdef class Allocator(Object):
 
     cdef object statistics(self, StatisticsFunction function):
         cdef cukeep_statistics out
-        out.size = sizeof(out)
+        out.struct_size = sizeof(out)
         check(function(self.raw(), &out))
         return _records.Statistics(
             out.current_bytes, out.peak_bytes, out.total_bytes, out.current_count, out.peak_count, out.total_count
@@ -65,7 +65,7 @@ cdef class Allocator(Object):
     def get_pool_usage(self):
         """The bytes of a pool, an arena or a fixed-size allocator."""
         cdef cukeep_pool_usage out
-        out.size = sizeof(out)
+        out.struct_size = sizeof(out)
         check(cukeep_allocator_get_pool_usage(self.raw(), &out))
         return _records.PoolUsage(out.in_use, out.reserved, out.largest_free)
 

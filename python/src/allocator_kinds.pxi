@@ -46,11 +46,11 @@ cdef class ManagedAllocator(Allocator):
 
 
 cdef class DriverPoolAllocator(Allocator):
-    """A new pool of the CUDA driver's own, which keeps `release_threshold` idle bytes through a synchronization."""
+    """A new pool of the driver's own, which keeps `release_threshold` idle bytes, or all, through a synchronization."""
 
-    def __init__(self, int32_t device=0, release_threshold=0):
+    def __init__(self, int32_t device=0, release_threshold=None):
         cdef cukeep_allocator out = cukeep_allocator(0)
-        cdef size_t threshold = size_of(release_threshold, device)
+        cdef size_t threshold = <size_t>-1 if release_threshold is None else size_of(release_threshold, device)
         cdef cukeep_status status
         with nogil:
             status = cukeep_allocator_create_driver_pool(device, threshold, &out)
@@ -152,10 +152,10 @@ cdef class PrefetchAllocator(Allocator):
 
 
 cdef class FallbackAllocator(Allocator):
-    """Allocates from `second` when `first` is out of memory."""
+    """Allocates from `to` when `upstream` is out of memory."""
 
-    def __init__(self, Allocator first not None, Allocator second not None):
-        cdef cukeep_allocator one = first.raw(), other = second.raw(), out = cukeep_allocator(0)
+    def __init__(self, Allocator upstream not None, Allocator to not None):
+        cdef cukeep_allocator one = upstream.raw(), other = to.raw(), out = cukeep_allocator(0)
         cdef cukeep_status status
         with nogil:
             status = cukeep_allocator_create_fallback(one, other, &out)

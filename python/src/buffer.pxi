@@ -50,7 +50,7 @@ cdef class Buffer(Object):
 
     cdef uint32_t memory(self) except? 0:
         cdef uint32_t memory = 0
-        check(cukeep_buffer_memory(cukeep_buffer(self.open_id()), &memory))
+        check(cukeep_buffer_memory_kind(cukeep_buffer(self.open_id()), &memory))
         return memory
 
     @property

@@ -24,13 +24,13 @@ def is_exiting():
 
 def set_wait_limit(uint32_t milliseconds):
     """Sets how long a bounded wait lasts."""
-    cukeep_set_wait_limit(milliseconds)
+    check(cukeep_set_wait_limit(milliseconds))
 
 
 def get_counters():
     """Counts of the process's objects, whichever binding made them."""
     cdef cukeep_counters out
-    out.size = sizeof(out)
+    out.struct_size = sizeof(out)
     check(cukeep_get_counters(&out))
     return _records.Counters(out.live, out.released, out.queued, out.abandoned, out.failed, out.stale_destroys)
 
@@ -38,7 +38,7 @@ def get_counters():
 def get_first_vendor_error():
     """The first failure of the driver, a library, a destructor or a log, as a VendorError; or None."""
     cdef cukeep_vendor_error out
-    out.size = sizeof(out)
+    out.struct_size = sizeof(out)
     check(cukeep_get_first_vendor_error(&out))
     if out.code == 0:
         return None

@@ -10,9 +10,6 @@ cdef int shut_down(uint64_t id, bint release) except -1:
 cdef class Runtime(Object):
     """Foreign code that can go away, such as a plugin or MPI. Closing the object does not shut the runtime down."""
 
-    # The id of the latest enter(), which stays good for leaving after a close.
-    cdef uint64_t entered
-
     def __init__(self, name):
         cdef cukeep_runtime out = cukeep_runtime(0)
         text = text_of(name)
@@ -22,23 +19,6 @@ cdef class Runtime(Object):
     def shutdown(self, *, bint release=False):
         """Abandons the runtime's objects and all that depend on them, or releases them now, children first."""
         shut_down(self.open_id(), release)
-
-    def enter(self):
-        """Makes a shutdown, and exit, wait (bounded) until this thread calls leave()."""
-        cdef cukeep_runtime runtime = cukeep_runtime(self.open_id())
-        cdef cukeep_status status
-        with nogil:
-            status = cukeep_runtime_enter(runtime)
-        check(status)
-        self.entered = runtime.id
-
-    def leave(self):
-        """Ends this thread's latest enter(), even if the object has been closed since."""
-        cdef cukeep_runtime runtime = cukeep_runtime(self.entered or self.open_id())
-        cdef cukeep_status status
-        with nogil:
-            status = cukeep_runtime_leave(runtime)
-        check(status)
 
 
 cdef class Hold(Object):

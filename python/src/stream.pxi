@@ -36,24 +36,24 @@ cdef class Stream(Object):
         return made
 
     @classmethod
-    def borrow(cls, source, int32_t device=0):
+    def borrow(cls, native, int32_t device=0):
         """Wraps a native stream that is never destroyed: an address, or an object with __cuda_stream__.
 
         Such an object is kept alive for as long as anything depends on the stream.
         """
-        if isinstance(source, Stream):
-            return cls.from_id((<Stream>source).open_id())
+        if isinstance(native, Stream):
+            return cls.from_id((<Stream>native).open_id())
         cdef Stream made = cls.__new__(cls)
-        if not hasattr(source, "__cuda_stream__"):
-            made.wrap(False, device, address_of(source))
+        if not hasattr(native, "__cuda_stream__"):
+            made.wrap(False, device, address_of(native))
             return made
-        version, native = source.__cuda_stream__()
+        version, address = native.__cuda_stream__()
         if version != 0:
             raise InvalidArgumentError(f"__cuda_stream__ gave version {version!r}, and only 0 is known")
         if device == CUKEEP_HOST:
             raise InvalidArgumentError("a CUDA stream cannot be used as a stream of the host")
-        made.wrap(False, device, integer_of(native))
-        Keeper(source, device_runtime(device)).tie(made)
+        made.wrap(False, device, integer_of(address))
+        Keeper(native, device_runtime(device)).tie(made)
         return made
 
     @classmethod

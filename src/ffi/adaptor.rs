@@ -117,17 +117,17 @@ pub unsafe extern "C" fn cukeep_allocator_create_prefetch(
     unsafe { stack("cukeep_allocator_create_prefetch", upstream, out, prefetch::create) }
 }
 
-/// Allocates from `second` when `first` is out of memory.
+/// Allocates from `to` when `upstream` is out of memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_allocator_create_fallback(
-    first: cukeep_allocator,
-    second: cukeep_allocator,
+    upstream: cukeep_allocator,
+    to: cukeep_allocator,
     out: *mut cukeep_allocator,
 ) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
     unsafe {
-        stack("cukeep_allocator_create_fallback", first, out, |thread, first| {
-            fallback::create(thread, first, &Allocator::find(thread, Id(second.id))?)
+        stack("cukeep_allocator_create_fallback", upstream, out, |thread, upstream| {
+            fallback::create(thread, upstream, &Allocator::find(thread, Id(to.id))?)
         })
     }
 }

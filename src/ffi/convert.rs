@@ -43,7 +43,7 @@ impl<T> SizedOut<T> {
         // SAFETY: promised by the caller, and checked not to be null.
         let size = unsafe { Out::new(pointer)?.0.cast::<usize>().read_unaligned() };
         if !(2 * size_of::<usize>()..=4096).contains(&size) {
-            refuse!(InvalidArgument, "the struct's size field is {size}; set it to the struct's sizeof");
+            refuse!(InvalidArgument, "struct_size is {size}; set it to the struct's sizeof");
         }
         Ok(Self(pointer, size))
     }

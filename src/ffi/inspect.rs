@@ -19,10 +19,10 @@ use crate::registry::Id;
 #[repr(C)]
 pub struct cukeep_pool_usage {
     /// Set this to sizeof(cukeep_pool_usage).
-    pub size: usize,
+    pub struct_size: usize,
     pub in_use: u64,
     pub reserved: u64,
-    /// Costs a search, which a `size` that ends before this field saves.
+    /// Costs a search, which a `struct_size` that ends before this field saves.
     pub largest_free: u64,
 }
 
@@ -30,7 +30,7 @@ pub struct cukeep_pool_usage {
 #[repr(C)]
 pub struct cukeep_statistics {
     /// Set this to sizeof(cukeep_statistics).
-    pub size: usize,
+    pub struct_size: usize,
     pub current_bytes: i64,
     pub peak_bytes: i64,
     pub total_bytes: i64,
@@ -48,7 +48,7 @@ pub struct cukeep_allocation {
 impl From<Figures> for cukeep_statistics {
     fn from(Figures { bytes, allocations }: Figures) -> Self {
         Self {
-            size: 0,
+            struct_size: 0,
             current_bytes: bytes.current,
             peak_bytes: bytes.peak,
             total_bytes: bytes.total,
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn cukeep_allocator_get_pool_usage(
         let Usage { in_use, reserved, largest_free } =
             Pool::of(&allocator)?.usage(out.has(offset_of!(cukeep_pool_usage, largest_free)));
         out.set(&cukeep_pool_usage {
-            size: 0,
+            struct_size: 0,
             in_use: in_use as u64,
             reserved: reserved as u64,
             largest_free: largest_free as u64,

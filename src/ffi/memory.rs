@@ -60,7 +60,7 @@ pub unsafe extern "C" fn cukeep_buffer_size(buffer: cukeep_buffer, out: *mut usi
 
 /// One of CUKEEP_MEMORY_*. On a CUDA device, an empty buffer and a callback's memory count as the device's. Never blocks.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cukeep_buffer_memory(buffer: cukeep_buffer, out: *mut u32) -> cukeep_status {
+pub unsafe extern "C" fn cukeep_buffer_memory_kind(buffer: cukeep_buffer, out: *mut u32) -> cukeep_status {
     let place = |buffer: &Allocation| match buffer.memory() {
         _ if buffer.home().ordinal == device::HOST => CUKEEP_MEMORY_HOST,
         Memory::Plain => CUKEEP_MEMORY_DEVICE,
@@ -68,7 +68,9 @@ pub unsafe extern "C" fn cukeep_buffer_memory(buffer: cukeep_buffer, out: *mut u
         Memory::Managed => CUKEEP_MEMORY_MANAGED,
     };
     // SAFETY: the header's rule for pointers.
-    unsafe { convert::get("cukeep_buffer_memory", out, |thread| Ok(place(&*Allocation::find(thread, Id(buffer.id))?))) }
+    unsafe {
+        convert::get("cukeep_buffer_memory_kind", out, |thread| Ok(place(&*Allocation::find(thread, Id(buffer.id))?)))
+    }
 }
 
 /// An id, which the caller owns, for the stream that the buffer was allocated on; null if that was null. Never blocks.

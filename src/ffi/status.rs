@@ -35,7 +35,7 @@ pub const CUKEEP_ERROR_INTERNAL: cukeep_status = 11;
 #[repr(C)]
 pub struct cukeep_counters {
     /// Set this to sizeof(cukeep_counters).
-    pub size: usize,
+    pub struct_size: usize,
     /// Created, and not yet counted as released, abandoned or failed.
     pub live: u64,
     pub released: u64,
@@ -52,7 +52,7 @@ pub struct cukeep_counters {
 #[repr(C)]
 pub struct cukeep_vendor_error {
     /// Set this to sizeof(cukeep_vendor_error).
-    pub size: usize,
+    pub struct_size: usize,
     /// The driver's, the library's or the destructor's own code; errno for a log; 0 if nothing has failed.
     pub code: i32,
     pub message: [c_char; 256],
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn cukeep_get_first_vendor_error(out: *mut cukeep_vendor_e
     guard::always("cukeep_get_first_vendor_error", || {
         // SAFETY: the header's rule for pointers.
         let out = unsafe { SizedOut::new(out) }?;
-        let mut first = cukeep_vendor_error { size: 0, code: 0, message: [0; 256] };
+        let mut first = cukeep_vendor_error { struct_size: 0, code: 0, message: [0; 256] };
         if let Some(error) = counters::first_vendor_error() {
             first.code = error.code;
             copy_text(&mut first.message, &[&error.message]);
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn cukeep_get_counters(out: *mut cukeep_counters) -> cukee
     guard::always("cukeep_get_counters", || {
         // SAFETY: the header's rule for pointers.
         unsafe { SizedOut::new(out) }?.set(&cukeep_counters {
-            size: 0,
+            struct_size: 0,
             live: counters::live(),
             released: counters::read(Count::Released),
             queued: counters::read(Count::Queued),
@@ -135,8 +135,9 @@ pub unsafe extern "C" fn cukeep_get_counters(out: *mut cukeep_counters) -> cukee
 
 /// Sets how long a bounded wait lasts, for the whole process. It starts as CUKEEP_WAIT_LIMIT_MS, or 2000.
 #[unsafe(no_mangle)]
-pub extern "C" fn cukeep_set_wait_limit(milliseconds: u32) {
+pub extern "C" fn cukeep_set_wait_limit(milliseconds: u32) -> cukeep_status {
     wait::set_limit(milliseconds);
+    CUKEEP_OK
 }
 
 /// 1 once exit has begun, else 0. The answer can change at any moment: to call a runtime safely, use

@@ -143,7 +143,7 @@ impl Session<'_> {
             1 => (get!(cukeep_buffer_data(cukeep_buffer { id })), address),
             2 => (get!(cukeep_buffer_size(cukeep_buffer { id })), size),
             3 => {
-                let place = get!(cukeep_buffer_memory(cukeep_buffer { id }));
+                let place = get!(cukeep_buffer_memory_kind(cukeep_buffer { id }));
                 (place.map(|place| u64::from(place as u32)), CUKEEP_MEMORY_HOST.into())
             }
             _ => match get!(cukeep_get_device(id)) {

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import threading
 import weakref
 
 from support import (
@@ -267,16 +266,3 @@ def test_a_release_leaves_a_propagating_exception_alone():
         with raises(ZeroDivisionError):
             print(capsule(1, None, native.call_later), 1 / 0)
     assert [arguments[0] for arguments in calls] == [1, memory.data]
-
-
-def test_a_runtime_can_be_left_after_its_object_is_closed():
-    cukeep.set_wait_limit(20)
-    plugin, errors = cukeep.Runtime("plugin"), []
-    with plugin.clone() as entered:
-        entered.enter()
-    entered.leave()
-    threading.excepthook = errors.append
-    other = threading.Thread(target=plugin.shutdown)
-    other.start()
-    other.join()
-    assert errors == []

@@ -153,11 +153,9 @@ def test_runtimes():
         runtime = cukeep.Runtime("plugin")
         parent = cukeep.adopt(1, native.note, runtime=runtime)
         child = cukeep.adopt(2, native.note, parents=[parent])
-        runtime.enter()
-        runtime.leave()
         runtime.shutdown(release=release)
         with raises(cukeep.RuntimeDownError):
-            runtime.enter()
+            cukeep.adopt(4, None, runtime=runtime)
         child.close()
         assert noted() == expected
     kept = cukeep.adopt(3, native.note)

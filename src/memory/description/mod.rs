@@ -29,7 +29,7 @@ const KINDS: [(&str, &[&str]); 15] = [
     ("driver_pool", &["release_threshold"]),
     ("pool", &["initial", "maximum"]),
     ("arena", &["size"]),
-    ("fixed_size", &["size", "blocks"]),
+    ("fixed_size", &["block_size", "blocks_per_chunk"]),
     ("binning", &["smallest", "largest"]),
     ("limiting", &["limit"]),
     ("statistics", &[]),
