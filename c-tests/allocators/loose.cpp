@@ -105,3 +105,12 @@ CASE(a_pointer_is_made_and_freed_against_a_shutdown_of_its_pool, repeat(20)) {
     // The last pointer was never freed, so only the shutdown can have released it.
     check_nothing_is_left();
 }
+
+CASE(an_address_reused_after_an_unnoticed_reset_is_freed_latest_first, simulated_driver()) {
+    void *const dead = GET(cukeep_malloc, pool_over(GET(cukeep_allocator_create, 0), 2 * MIB, 0), 256, DEFAULT_STREAM);
+    CHECK_CUDA(cuDevicePrimaryCtxReset(0));
+    CHECK_EQ(GET(cukeep_malloc, GET(cukeep_allocator_create, 1), 2 * MIB, DEFAULT_STREAM), dead);
+    CHECK_OK(cukeep_free(dead, DEFAULT_STREAM));
+    CHECK_OK(cukeep_flush());
+    CHECK_EQ(cusim_bytes_in_use(1), 0);
+}

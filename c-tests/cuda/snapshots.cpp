@@ -153,6 +153,22 @@ CASE(what_cukeep_keeps_is_listed_and_is_no_leak, simulated_driver()) {
     CHECK_CONTAINS(snapshot(), R"("kind":"stream","type":"leased")");
     CHECK_EQ(snapshot().find("chunk"), std::string::npos);
     CHECK_EQ(left(), "");
+
+    const cukeep_buffer lost = plain_buffer(DEFAULT_STREAM);
+    CHECK_OK(cukeep_runtime_shutdown(GET(cukeep_device_runtime, 0), CUKEEP_SHUTDOWN_ABANDON));
+    destroy(lost);
+    CHECK_EQ(left(), "2 objects left behind\n  1 x buffer on device 0, 1.0 KiB, abandoned\n"
+                     "  1 x plain allocator on device 0, abandoned\n");
+}
+
+CASE(a_pointer_holds_the_stream_that_it_was_freed_on, simulated_driver()) {
+    const cukeep_stream other = new_stream();
+    void *const memory = GET(cukeep_malloc, device_memory(), KIB, new_stream());
+    const cukeep_hold hold = GET(cukeep_hold_create);
+    CHECK_OK(cukeep_free(memory, other));
+    destroy(other);
+    CHECK_CONTAINS(why(other.id), "is held by\n  pointer on device 0");
+    destroy(hold);
 }
 
 CASE(leaks_are_grouped_and_counted_since_a_snapshot) {

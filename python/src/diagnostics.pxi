@@ -97,15 +97,16 @@ cdef class LeakCheck:
     cdef str left_behind(self):
         import gc
 
-        # A release can let go of Python objects, which may own more.
-        last, report = None, text_from(leaks_since, self.before._id)
-        while report and report != last:
+        # A release can let go of Python objects, which may own more. A report begins with its count, which another
+        # thread may be raising.
+        most, report = sys.maxsize, text_from(leaks_since, self.before._id)
+        while report and (count := int(report.partition(" ")[0])) < most:
             gc.collect()
             with nogil:
                 # It is BUSY under a hold, which the report then names if the block made it.
                 cukeep_flush()
             gc.collect()
-            last, report = report, text_from(leaks_since, self.before._id)
+            most, report = count, text_from(leaks_since, self.before._id)
         return report
 
 

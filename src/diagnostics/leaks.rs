@@ -13,7 +13,7 @@ use super::words;
 use crate::error::Result;
 use crate::os::stderr;
 use crate::registry::census::{NO_ROOM, Stage};
-use crate::registry::{Id, Thread};
+use crate::registry::{Id, Kind, Thread};
 
 const MOST_GROUPS: usize = 50;
 
@@ -27,7 +27,9 @@ struct Group {
 /// Largest first.
 fn groups(survey: &Survey, is_new: impl Fn(Id) -> bool) -> Result<Vec<Group>> {
     let mut groups = HashMap::new();
-    for (first, entry, reason) in survey.listed().filter(|(_, entry, reason)| reason.is_left && is_new(entry.id)) {
+    // A runtime holds no resource, and every program has a few to the end.
+    let left = survey.listed().filter(|(_, entry, reason)| reason.is_left && entry.kind != Kind::Runtime);
+    for (first, entry, reason) in left.filter(|(_, entry, _)| is_new(entry.id)) {
         let what = (entry.kind, &entry.facts.variety, &entry.note.label, &entry.note.origin, entry.device);
         groups.try_reserve(1).map_err(|_| NO_ROOM)?;
         let group = groups.entry((what, entry.stage, reason.held_by.is_some()));

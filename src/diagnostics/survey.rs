@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::memory::pointers;
 use crate::registry::census::{Census, Entry, Stage, push};
-use crate::registry::{Kind, Standing, Thread};
+use crate::registry::{Standing, Thread};
 
 pub struct Survey {
     pub census: Census,
@@ -26,6 +26,11 @@ fn has_cause(entry: &Entry) -> bool {
     entry.ids > 0 || entry.is_kept || entry.stage != Stage::Live
 }
 
+/// Whether it was abandoned, and was not cukeep's own.
+fn is_lost(entry: &Entry) -> bool {
+    entry.stage == Stage::Abandoned && !entry.is_kept
+}
+
 impl Survey {
     pub fn take(thread: &Thread) -> Result<Self> {
         pointers::list_all(thread)?;
@@ -37,7 +42,7 @@ impl Survey {
         }
         // The causes that the user can remove come first, so that a chain leads to one of those if any does.
         survey.spread(true, |entry, _| entry.ids > 0 && entry.facts.standing != Standing::Unlisted)?;
-        survey.spread(true, |entry, _| entry.stage == Stage::Abandoned)?;
+        survey.spread(true, |entry, reason| is_lost(entry) && reason.dependants == 0)?;
         survey.spread(false, |entry, reason| has_cause(entry) || reason.dependants == 0)?;
         Ok(survey)
     }
@@ -50,11 +55,12 @@ impl Survey {
         let mut next = 0;
         while let Some(&child) = reached.get(next) {
             next += 1;
-            // A runtime holds no resource, and every program has a few to the end.
-            reasons[child].is_left |= is_left && census.entries[child].kind != Kind::Runtime;
+            reasons[child].is_left |= is_left;
             for parent in census.parents(child) {
-                if !has_cause(&census.entries[parent]) && reasons[parent].held_by.is_none() {
-                    reasons[parent].held_by = Some(child);
+                let (entry, reason) = (&census.entries[parent], &mut reasons[parent]);
+                let is_held = !has_cause(entry) && reason.held_by.is_none();
+                if is_held || (is_left && is_lost(entry) && !reason.is_left) {
+                    (reason.held_by, reason.is_left) = (is_held.then_some(child), is_left);
                     push(&mut reached, parent)?;
                 }
             }

@@ -214,7 +214,8 @@ impl Object for Allocation {
             Purpose::Chunk => (Some("chunk"), Standing::Part),
             Purpose::Scratch => (Some("scratch"), Standing::Kept),
         };
-        Facts { variety: variety.map(Into::into), bytes: Some(self.size()), standing }
+        let also_holds = self.extra.get().and_then(|extra| extra.free_on.get()).map(|on| on.reference().downgrade());
+        Facts { variety: variety.map(Into::into), bytes: Some(self.size()), standing, also_holds }
     }
 
     fn obstacle(&self) -> Result<Option<Wait>> {

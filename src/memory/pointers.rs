@@ -23,6 +23,10 @@ struct Map {
 }
 
 impl Map {
+    fn make_room(&mut self) -> Result<()> {
+        self.latest.try_reserve(1).map_err(|_| error!(OutOfMemory, "there is no host memory left for the pointer map"))
+    }
+
     fn insert(&mut self, address: usize, id: Id) {
         if let Some(older) = self.latest.insert(address, id) {
             self.shadowed.entry(address).or_default().push(older);
@@ -69,14 +73,14 @@ pub fn list_at(thread: &Thread, address: usize) {
 
 /// For a takedown: lists the loose allocations whose allocator or stream is down.
 pub fn list_taken(thread: &Thread) {
-    loose::list_each(thread, |is_down| is_down, keep);
+    loose::list_each(thread, |_, is_down| is_down, keep);
 }
 
 /// For a census.
 pub fn list_all(thread: &Thread) -> Result<()> {
     let mut room = Ok(());
-    let has_room = |_| {
-        room = room.clone().and_then(|()| reserve::check());
+    let has_room = |address, _| {
+        room = room.clone().and_then(|()| reserve::check()).and_then(|()| shard(address).lock().make_room());
         room.is_ok()
     };
     loose::list_each(thread, has_room, keep);
@@ -101,9 +105,10 @@ pub fn malloc(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result
 fn malloc_listed(thread: &Thread, allocator: Id, size: usize, stream: Id) -> Result<usize> {
     let (token, address) = Allocation::create(thread, Purpose::Pointer, allocator, size, stream)?;
     if address != 0 {
+        // A reset that nobody has noticed may have left a loose allocation here.
+        list_at(thread, address);
         let mut map = shard(address).lock();
-        let full = |_| error!(OutOfMemory, "there is no host memory left to grow the pointer map");
-        map.latest.try_reserve(1).map_err(full)?;
+        map.make_room()?;
         map.insert(address, token.into_id());
     }
     Ok(address)

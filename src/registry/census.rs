@@ -118,7 +118,9 @@ impl Census {
             return Ok(None);
         }
         let (first, born_with) = (self.parents.len(), slot.links());
-        let added = graph.parents_of(index).filter(|parent| !born_with.contains(parent));
+        let also = facts.also_holds.map(|parent| parent.slot.index());
+        let added = graph.parents_of(index).filter(|&parent| Some(parent) != also).chain(also);
+        let added = added.filter(|parent| !born_with.contains(parent));
         let mut parents = born_with.into_iter().filter(|&parent| parent != 0).chain(added);
         parents.try_for_each(|parent| push(&mut self.parents, parent))?;
         let is_kept = facts.standing == Standing::Kept;

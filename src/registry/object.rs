@@ -7,7 +7,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::counters::note_vendor_error;
-use super::reference::Ref;
+use super::reference::{Ref, Weak};
 use super::runtime::{self, Runtime};
 use super::slot::Slot;
 use super::state::ADOPTED;
@@ -42,6 +42,8 @@ pub struct Facts {
     pub variety: Option<Cow<'static, str>>,
     pub bytes: Option<usize>,
     pub standing: Standing,
+    /// A parent that it has taken on since its birth without an edge, and keeps until it is dropped.
+    pub also_holds: Option<Weak>,
 }
 
 impl Facts {

@@ -136,3 +136,11 @@ def test_the_leak_check_passes_garbage_queued_objects_and_what_cukeep_keeps():
             resume()
         del cycle
     assert cukeep.get_counters().released >= 8
+
+
+def test_the_leak_check_ends_while_objects_keep_coming():
+    kept = []
+    gc.callbacks.append(lambda phase, details: kept.append(cukeep.adopt(1, None)))
+    with raises(AssertionError, "left behind"), cukeep.assert_no_leaks():
+        kept.append(cukeep.adopt(1, None))
+    gc.callbacks.clear()

@@ -134,7 +134,7 @@ impl Loose {
         }
     }
 
-    /// Gives an allocation whose record has been removed its hidden id. Runs no foreign code.
+    /// Gives an allocation whose record has been removed its hidden id. Runs no foreign code, and does not tidy.
     #[cold]
     fn list(&mut self, thread: &Thread, address: Address, record: Record) -> Id {
         let account = self.account(record.account());
@@ -142,7 +142,6 @@ impl Loose {
         account.count -= 1;
         let block = record.taken(address).block(record.size());
         let vacancy = self.slots.pop().expect("a record has a slot").resume(thread);
-        self.tidy(thread, record.account());
         // It was counted when it was allocated.
         thread.count(Count::Created, -1);
         Allocation::list(vacancy, Purpose::Pointer, allocator, stream, Some(block))
@@ -212,7 +211,9 @@ fn give(thread: &Thread, seat: &Seat, address: Address, stream: Id) -> Option<Fr
     let timeline = other.as_ref().map_or(&account.timeline, |other| other.timeline.ordering());
     // A borrowed stream is asked at once, and a hold must be able to wait for that as for any release.
     if !(is_own || other.is_some()) || timeline.ownership == Ownership::Borrowed {
-        return Some(Freed::Listed(loose.list(thread, address, record)));
+        let id = loose.list(thread, address, record);
+        loose.tidy(thread, record.account());
+        return Some(Freed::Listed(id));
     }
     let at = At { stream: timeline, epoch: timeline.note_lazily() };
     desk::give_back(books, record.taken(address), padding.apply(record.size()), at);
@@ -227,19 +228,29 @@ fn give(thread: &Thread, seat: &Seat, address: Address, stream: Id) -> Option<Fr
 pub fn list_at(thread: &Thread, address: usize, mut keep: impl FnMut(usize, Id)) {
     Seat::around(address, |seat| {
         let (loose, address) = (&mut seat.desk.0.lock().loose, address.try_into().ok()?);
-        loose.records.remove(&address).map(|record| keep(address.get(), loose.list(thread, address, record)))
+        let record = loose.records.remove(&address)?;
+        keep(address.get(), loose.list(thread, address, record));
+        loose.tidy(thread, record.account());
+        Some(())
     });
 }
 
-/// Like `list_at`, for each loose allocation that is `wanted`, which is told whether its pool or stream is down.
-pub fn list_each(thread: &Thread, mut wanted: impl FnMut(bool) -> bool, mut keep: impl FnMut(usize, Id)) {
+/// Like `list_at`, for each loose allocation that is `wanted`, by its address and whether its pool or stream is down.
+pub fn list_each(thread: &Thread, mut wanted: impl FnMut(usize, bool) -> bool, mut keep: impl FnMut(usize, Id)) {
     for seat in Seat::each() {
         let loose = &mut seat.desk.0.lock().loose;
-        for address in loose.records.keys().copied().collect::<Vec<_>>() {
-            let record = loose.records[&address];
-            if wanted(loose.account(record.account()).is_down()) {
-                loose.records.remove(&address);
+        let mut records = std::mem::take(&mut loose.records);
+        records.retain(|&address, &mut record| {
+            let is_wanted = wanted(address.get(), loose.account(record.account()).is_down());
+            if is_wanted {
                 keep(address.get(), loose.list(thread, address, record));
+            }
+            !is_wanted
+        });
+        loose.records = records;
+        for place in 0..ACCOUNTS {
+            if loose.accounts[place].is_some() {
+                loose.tidy(thread, place);
             }
         }
     }
