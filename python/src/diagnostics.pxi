@@ -64,12 +64,20 @@ def snapshot():
 
 
 def why_alive(target):
-    """What keeps an object alive, in words. `target` is an Object, open or closed, an id, or a snapshot's "0x..."."""
+    """What keeps an object alive, in words.
+
+    `target` is an Object, open or closed, an id, a snapshot's "0x...", or a label, which means the first that has it.
+    """
     cdef uint64_t id
     if isinstance(target, Object):
         id = (<Object>target)._id or (<Object>target).first_id
+    elif isinstance(target, str):
+        found = [each["id"] for each in snapshot()["objects"] if target in (each["id"], each["label"])]
+        if not found:
+            return f"no object with the id or label {target!r} is alive"
+        id = int(found[0], 16)
     else:
-        id = int(target, 16) if isinstance(target, str) else integer_of(target)
+        id = integer_of(target)
     return text_from(cukeep_why_alive, id).rstrip("\n")
 
 

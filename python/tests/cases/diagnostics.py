@@ -74,19 +74,21 @@ def test_labels_stay_text():
     assert handle.label is None
 
 
-def test_why_alive_takes_a_closed_object_an_id_or_a_snapshots_name():
+def test_why_alive_takes_a_closed_object_an_id_or_a_label():
     first = cukeep.Stream(HOST)
     id, stream, buffer = first.id, first.clone(), Buffer(2048, stream=first)
     buffer.label = "weights"
+    first.label = "copies"
     first.close()
     stream.close()
     expected = (
-        f"owned stream on the host ({id:#x}) is held by\n"
+        f'owned stream "copies" on the host ({id:#x}) is held by\n'
         f'  buffer "weights" on the host ({buffer.id:#x}, 2.0 KiB), which still has 1 id'
     )
-    assert [cukeep.why_alive(each) for each in (stream, first, id, hex(id))] == [expected] * 4
+    assert [cukeep.why_alive(each) for each in (stream, first, id, hex(id), "copies")] == [expected] * 5
     buffer.close()
     assert "is not alive" in cukeep.why_alive(stream)
+    assert cukeep.why_alive("copies") == "no object with the id or label 'copies' is alive"
     with raises(cukeep.InvalidIdError):
         cukeep.why_alive(7)
 

@@ -1,6 +1,7 @@
 //! The driver's entry points, loaded on first use.
 //!
 //! Results stay integers: cudarc's `CUresult` is a closed enum, and a newer driver's code would not be one of its.
+//! Its loader is not used either: that panics on a missing symbol, and a build for CUDA 12 never tries `.so.13`.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;

@@ -68,7 +68,6 @@ struct Account {
 }
 
 impl Account {
-    #[inline(always)]
     fn is_down(&self) -> bool {
         self.allocator.reference().is_down() || self.stream.as_ref().is_some_and(|stream| stream.reference().is_down())
     }
@@ -104,7 +103,8 @@ impl Loose {
 
     #[inline(never)]
     fn prepare_slowly(&mut self, thread: &Thread, first: usize, ids: (Id, Id)) -> Option<usize> {
-        // While its id lives, the pool has this seat still.
+        // While its id lives, the pool has this seat still. A takedown marks, and then closes accounts under this lock:
+        // so it finds the record, or these lookups find its mark.
         let allocator = Allocator::find(thread, ids.0).ok()?;
         let suits = |&place: &usize| self.accounts[place].as_ref().is_none_or(|account| account.ids.1 == ids.1);
         let place = (first..first + PROBES).map(|place| place % ACCOUNTS).find(suits)?;
@@ -174,8 +174,7 @@ fn take(thread: &Thread, seat: &Seat, ids: (Id, Id), size: usize, timeline: &Tim
     let desk = &mut *seat.desk.0.lock();
     let place = desk.loose.prepare(thread, ids)?;
     let padded = desk.padding.apply(size);
-    // Under the lock, so that a takedown finds the record or we find its mark.
-    let may_take = !desk.loose.account(place).is_down() && padded >= size && desk.node_count() >> (TAG_BITS - 2) == 0;
+    let may_take = padded >= size && desk.node_count() >> (TAG_BITS - 2) == 0;
     let Some(block) = (if may_take { desk.take_for(padded, timeline) } else { None }) else {
         desk.loose.tidy(thread, place);
         return None;
