@@ -17,8 +17,13 @@ write_basic_package_version_file("${generated}/cukeep-config-version.cmake" COMP
 
 install(FILES include/cukeep.h include/cukeep.hpp include/cukeep_pmr.hpp include/cukeep_rmm.hpp
         DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(PROGRAMS "${cukeep_library_dir}/${cukeep_soname}" DESTINATION "${cukeep_runtime_dir}")
-install(PROGRAMS "${cukeep_library_dir}/${cukeep_link_name}" DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+# CMake 4.5 asks which target makes these two, and earlier versions do not know the keyword.
+set(cukeep_made_by "")
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 4.5)
+  set(cukeep_made_by BUILD_DEPENDS cukeep_library)
+endif()
+install(PROGRAMS "${cukeep_library_dir}/${cukeep_soname}" DESTINATION "${cukeep_runtime_dir}" ${cukeep_made_by})
+install(PROGRAMS "${cukeep_library_dir}/${cukeep_link_name}" DESTINATION "${CMAKE_INSTALL_LIBDIR}" ${cukeep_made_by})
 install(FILES "${generated}/cukeep-config.cmake" "${generated}/cukeep-config-version.cmake"
         DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/cukeep")
 install(FILES "${generated}/cukeep.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
