@@ -19,7 +19,7 @@ pub struct Slot {
     /// the slot itself that of an adopted pointer to its runtime. The first is the
     /// one whose reset destroys it. For a clone, its object's index and stamp.
     links: [AtomicU32; 2],
-    /// The next slot in a free list, a pending list or the queue's inbox, written by whoever owns this one there.
+    /// The next slot in a pending list or the queue's inbox, written by whoever owns this one there.
     next: AtomicU32,
     /// Set before the slot is first used.
     index: AtomicU32,

@@ -27,14 +27,15 @@ pub struct Table {
     chunks: [AtomicPtr<Slot>; (CAPACITY / CHUNK) as usize],
     /// Slots below this have been handed out at some time. Written under `free`.
     used: AtomicU32,
-    /// The first of a list of vacant slots, or 0.
-    free: Lock<u32>,
+    /// Vacant slots, with room for all. A list through the slots would cost a thread one cache miss after another for
+    /// those that the reaper has emptied.
+    free: Lock<Vec<u32>>,
 }
 
 impl Table {
     pub fn new() -> Self {
         let chunks = [const { AtomicPtr::new(ptr::null_mut()) }; (CAPACITY / CHUNK) as usize];
-        Self { chunks, used: AtomicU32::new(1), free: Lock::new(0) }
+        Self { chunks, used: AtomicU32::new(1), free: Lock::default() }
     }
 
     /// The slot at any index that an id can hold, if its chunk exists.
@@ -58,18 +59,19 @@ impl Table {
         (1..self.used.load(Acquire)).map(|index| self.at(index))
     }
 
-    /// Takes the first slot that was never used. The caller holds `free`.
-    fn grow(&self) -> Result<&'static Slot> {
+    /// Takes the first slot that was never used.
+    fn grow(&self, free: &mut Vec<u32>) -> Result<&'static Slot> {
         let index = self.used.load(Relaxed);
         if index == CAPACITY {
             refuse!(OutOfMemory, "the id table is full: its limit is {} ids and objects; destroy some", CAPACITY - 1);
         }
         if self.get(index).is_none() {
+            let has_room = free.try_reserve((index + CHUNK) as usize).is_ok();
             // SAFETY: the layout is not empty.
-            let chunk = unsafe { alloc_zeroed(Layout::new::<[Slot; CHUNK as usize]>()) };
-            if chunk.is_null() {
+            let chunk = has_room.then(|| unsafe { alloc_zeroed(Layout::new::<[Slot; CHUNK as usize]>()) });
+            let Some(chunk) = chunk.filter(|chunk| !chunk.is_null()) else {
                 refuse!(OutOfMemory, "there is no host memory left to grow the id table");
-            }
+            };
             self.chunks[(index / CHUNK) as usize].store(chunk.cast(), Release);
         }
         let slot = self.at(index);
@@ -109,13 +111,10 @@ impl Cache {
     #[cold]
     fn refill(&self, table: &Table) -> Result<&'static Slot> {
         let mut free = table.free.lock();
-        let mut take = || match *free {
-            0 => table.grow(),
-            first => {
-                let slot = table.at(first);
-                *free = slot.next();
-                Ok(slot)
-            }
+        let mut take = || match free.pop() {
+            // The store fetches the slot, and all of a batch are fetched side by side.
+            Some(index) => Ok(table.at(index)).inspect(|slot| slot.set_next(0)),
+            None => table.grow(&mut free),
         };
         let wanted = take()?;
         (1..BATCH).map_while(|_| take().ok()).for_each(|slot| self.push(table, slot));
@@ -124,11 +123,7 @@ impl Cache {
 
     #[cold]
     pub fn give_back(&self, table: &Table, count: usize) {
-        let mut free = table.free.lock();
-        for slot in (0..count).map_while(|_| self.pop()) {
-            slot.set_next(*free);
-            *free = slot.index();
-        }
+        table.free.lock().extend((0..count).map_while(|_| self.pop()).map(Slot::index));
     }
 }
 
