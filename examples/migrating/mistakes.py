@@ -30,6 +30,8 @@ def reset(module: Any, kind: Any) -> None:
 
 
 def cycle(module: Any, kind: Any) -> None:
+    # A cycle is finalized oldest first, unless a collection has put its members into different generations.
+    gc.disable()
     owner = kind(module.Stream(), 1024)
     owner.itself = owner
     del owner

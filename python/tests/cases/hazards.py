@@ -283,6 +283,8 @@ def test_twin_of_a_cycle():
         def __del__(self):
             cuda.cuMemFreeAsync(self.pointer, self.stream.native)
 
+    # A cycle is finalized oldest first, unless a collection has put its members into different generations.
+    gc.disable()
     stream = UnprotectedStream()
     stream.memory = Memory(stream)
     del stream
