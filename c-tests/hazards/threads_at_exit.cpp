@@ -90,7 +90,11 @@ CASE(with_an_exit_flag_alone, twin("teardown"), every_teardown, repeat(100)) {
     native = fake_create(nullptr);
     fake_finish_starting();
     std::atexit([] { exiting = true; });
-    start_workers([] { exiting ? void(usleep(50)) : fake_use(native); });
+    start_workers([] {
+        if (exiting) return void(usleep(50));
+        // Work that has seen the flag clear, and lasts longer than the way from the flag to the teardown.
+        for (int call = 0; call < 200; ++call) fake_use(native), usleep(50);
+    });
 }
 
 CASE(an_ordinary_thread_exit_still_releases, each("END", {"return", "pthread_exit"}),
