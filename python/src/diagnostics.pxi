@@ -121,6 +121,6 @@ cdef class LeakCheck:
 def assert_no_leaks():
     """A context manager that raises AssertionError if objects created during its block outlast it.
 
-    It collects garbage and flushes first. Other threads' objects count too.
+    Before it raises, it collects garbage and flushes. Other threads' objects count too.
     """
     return LeakCheck()

@@ -137,6 +137,7 @@ def test_the_leak_check_passes_garbage_queued_objects_and_what_cukeep_keeps():
             Buffer(8, allocator=cukeep.Allocator(HOST), stream=stream)
             resume()
         del cycle
+    cukeep.flush()
     assert cukeep.get_counters().released >= 8
 
 
