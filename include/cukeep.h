@@ -549,7 +549,9 @@ cukeep_status cukeep_buffer_stream(cukeep_buffer buffer, cukeep_stream *out);
  * too. Ordering that use after the allocation is up to the caller. Naming the buffer's own stream delays the reuse of
  * any memory but cukeep's own device memory, which that stream may have again at once. If the stream is capturing, its
  * graph keeps the memory too, until the graph, its clones and their instances are gone. Never blocks. In a host
- * function, where it may not ask the driver, it sees no capture. */
+ * function, where it may not ask the driver, it sees no capture.
+ *
+ * Further borrows of a stream that was declared do not pile up: one is kept only if it has a dependency by then. */
 cukeep_status cukeep_buffer_use_on(cukeep_buffer buffer, cukeep_stream stream);
 
 /* cukeep_buffer_create for a caller who wants only a pointer, and owns it until cukeep_free. */

@@ -63,3 +63,23 @@ CASE(a_free_on_another_stream_waits_for_the_declared_one, on_sim) {
     CHECK(allocate(pool, BLOCK, other) != block);
     stall.resume.open();
 }
+
+CASE(further_borrows_of_a_declared_stream_are_kept_only_for_their_dependencies, on_sim) {
+    const cukeep_buffer buffer = GET(cukeep_buffer_create, stack("pool"), BLOCK, DEFAULT_STREAM);
+    const CUstream shared = native(new_stream());
+    const auto declare = [&](bool has_owner) {
+        const cukeep_stream stream = borrow(shared);
+        if (has_owner) hand_over(noted('o'), stream.id);
+        CHECK_OK(cukeep_buffer_use_on(buffer, stream));
+        CHECK_OK(cukeep_stream_destroy(stream));
+        CHECK_OK(cukeep_flush());
+        return counters().live;
+    };
+    const uint64_t live = declare(false);
+    CHECK_EQ(declare(false), live);
+    CHECK_EQ(declare(true), live + 2);
+    CHECK_EQ(notes(), "");
+    CHECK_OK(cukeep_buffer_destroy(buffer));
+    CHECK_OK(cukeep_flush());
+    CHECK_EQ(notes(), "o");
+}

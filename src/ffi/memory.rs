@@ -100,6 +100,8 @@ pub unsafe extern "C" fn cukeep_buffer_stream(buffer: cukeep_buffer, out: *mut c
 /// any memory but cukeep's own device memory, which that stream may have again at once. If the stream is capturing, its
 /// graph keeps the memory too, until the graph, its clones and their instances are gone. Never blocks. In a host
 /// function, where it may not ask the driver, it sees no capture.
+///
+/// Further borrows of a stream that was declared do not pile up: one is kept only if it has a dependency by then.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_buffer_use_on(buffer: cukeep_buffer, stream: cukeep_stream) -> cukeep_status {
     guard("cukeep_buffer_use_on", Call::Accessor, |thread| {

@@ -71,6 +71,8 @@ pub struct Object {
     pub memory: (u64, u64),
     /// The stream that a buffer was allocated on.
     pub stream: Option<usize>,
+    /// A stream that is a borrow of the default stream, or a buffer that was declared as used on that.
+    pub has_default_stream: bool,
     pub limit: Option<Limit>,
     /// An allocator below this one has a limit.
     pub draws_on_limit: bool,
@@ -116,6 +118,7 @@ impl Model {
             label: c"",
             memory: (0, 0),
             stream: None,
+            has_default_stream: false,
             limit: None,
             draws_on_limit: kind == Kind::Allocator && parents.iter().flatten().any(|&below| self.is_limited(below)),
             is_pooled: parents.iter().flatten().any(|&below| self.objects[below].is_pooled),

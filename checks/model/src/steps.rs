@@ -246,7 +246,9 @@ impl Session<'_> {
             _ => (Kind::Allocator, get!(cukeep_allocator_create(HOST))),
         };
         let (id, device) = (self.expect_room((kind, form), 2, result, &[]), self.device());
-        self.create(id, kind, &[device]);
+        if let Some(object) = self.create(id, kind, &[device]) {
+            self.model.objects[object].has_default_stream = form == 2;
+        }
     }
 
     fn create_callback_allocator(&mut self) {
@@ -383,16 +385,28 @@ impl Session<'_> {
     fn use_on(&mut self) {
         let (stream, stream_fault) = self.optional(Kind::Stream);
         let on = cukeep_stream { id: stream.id };
-        let (object, fault, status) = if let Some((pointer, object)) = self.pointer().filter(|_| self.input.one_in(2)) {
-            let fault = self.model.objects[object].is_down.then_some(CUKEEP_ERROR_RUNTIME_DOWN);
-            (Some(object), fault, cukeep_use_on(pointer, on))
+        let pointer = self.pointer().filter(|_| self.input.one_in(2));
+        let (id, object, fault) = if let Some((_, object)) = pointer {
+            (0, Some(object), self.model.objects[object].is_down.then_some(CUKEEP_ERROR_RUNTIME_DOWN))
         } else {
             let (buffer, fault) = self.required(Kind::Buffer);
-            (buffer.object(), fault, cukeep_buffer_use_on(cukeep_buffer { id: buffer.id }, on))
+            (buffer.id, buffer.object(), fault)
+        };
+        let has_default = |object: Option<usize>| object.is_some_and(|it| self.model.objects[it].has_default_stream);
+        let is_borrow = stream_fault.is_none() && has_default(stream.object());
+        // A further borrow is kept if it has a dependency, and may be kept otherwise, so the counts would be unknown.
+        if is_borrow && fault.is_none() && has_default(object) {
+            return;
+        }
+        let status = match pointer {
+            Some((pointer, _)) => cukeep_use_on(pointer, on),
+            None => cukeep_buffer_use_on(cukeep_buffer { id }, on),
         };
         let faults = [fault, stream_fault, self.cycle(object, stream.object())];
         if self.expect(("use on", object, stream), done(status), &faults).is_some() {
-            self.model.objects[object.unwrap()].fixed.extend(stream.object());
+            let buffer = &mut self.model.objects[object.unwrap()];
+            buffer.fixed.extend(stream.object());
+            buffer.has_default_stream |= is_borrow || stream.id == 0;
         }
     }
 
