@@ -31,7 +31,8 @@ SKIPPED = 77
 # two halves are written apart, so those of several threads can mix.
 WINE_AT_EXIT = re.compile(r"wine client error:\w+: |sendmsg: (Socket operation on non-socket|Bad file descriptor)\n")
 
-collect_ignore = [] if FOR_WINDOWS else ["windows"]
+# scripts/deep/torch installs what the tests of torch/ need, and names that folder.
+collect_ignore = ["torch"] if FOR_WINDOWS else ["torch", "windows"]
 
 
 @dataclass

@@ -70,3 +70,7 @@ cusim_vendor(vendors   cutensor    2  1,3,7,13            cutensor    Create Des
 cusim_vendor(vendors   custatevec  1  1,2,3,5             custatevec  Create Destroy SetStream SetWorkspace
                                                                       SetDeviceMemHandler)
 cusim_vendor(vendors   cutensornet 2  1,3,7,13            cutensornet Create Destroy - - SetDeviceMemHandler)
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(runtime)
+endif()
