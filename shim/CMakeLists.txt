@@ -9,7 +9,7 @@ add_library(cukeep::shim ALIAS cukeep_shim)
 target_compile_features(cukeep_shim PRIVATE c_std_11)
 target_compile_definitions(cukeep_shim PRIVATE _GNU_SOURCE)
 # Like the library, it is optimized whatever the build type.
-target_compile_options(cukeep_shim PRIVATE -O2 -fno-plt -funwind-tables -Wall -Wextra -pedantic)
+target_compile_options(cukeep_shim PRIVATE -O2 -fno-plt -fexceptions -Wall -Wextra -pedantic)
 target_include_directories(cukeep_shim PRIVATE .)
 target_link_libraries(cukeep_shim PRIVATE cukeep::cukeep Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(cukeep_shim

@@ -11,7 +11,7 @@
 
 typedef void (*shim_function)(void);
 
-enum shim_role { SHIM_RELEASE, SHIM_AROUND, SHIM_START };
+enum shim_role { SHIM_RELEASE, SHIM_PREPARE, SHIM_AROUND, SHIM_START };
 
 struct shim_call {
     const char *name;

@@ -15,9 +15,13 @@ __attribute__((constructor)) static void on_load(void) {
     shim_find_destructor_frames();
 }
 
+static bool succeeds_when_skipped(enum shim_role role) {
+    if (role == SHIM_RELEASE || (role == SHIM_PREPARE && shim_has_inherited_cuda)) return true;
+    return role != SHIM_START && shim_is_in_destructor();
+}
+
 struct shim_passage shim_skip(const struct shim_call *call, int error) {
-    const bool succeeds = call->role == SHIM_RELEASE || (call->role == SHIM_AROUND && shim_is_in_destructor());
-    return (struct shim_passage){NULL, succeeds ? 0 : error};
+    return (struct shim_passage){NULL, succeeds_when_skipped(call->role) ? 0 : error};
 }
 
 void shim_note_first_success(struct shim_call *call) {

@@ -34,12 +34,16 @@ SHIM_INLINE struct shim_passage shim_enter(struct shim_call *call, uintptr_t sit
 }
 
 /* Returns `status`, which is the real function's. */
-SHIM_INLINE int shim_leave(struct shim_call *call, int status) {
+SHIM_INLINE int shim_note(struct shim_call *call, int status) {
     /* Acquire pairs with the note's store: a thread that skips the note sees the use of CUDA if it forks. */
     const bool has_succeeded = atomic_load_explicit(&call->has_succeeded, memory_order_acquire);
     if (!has_succeeded && status == 0) shim_note_first_success(call);
-    cukeep_runtime_leave(SHIM_PROCESS);
     return status;
+}
+
+/* A passage's cleanup, so that it also runs when the real function throws. */
+SHIM_INLINE void shim_leave(const struct shim_passage *passage) {
+    if (passage->function) cukeep_runtime_leave(SHIM_PROCESS);
 }
 
 #endif

@@ -10,8 +10,8 @@
 # One for each signature, with the gate inlined. An export only jumps to it.
 set(forwarder_template [[
 __attribute__((noinline)) static int @forwarder@(@leading@struct shim_call *call, uintptr_t site) {
-    const struct shim_passage passage = shim_enter(call, site);
-    if (passage.function) return shim_leave(call, ((int (*)(@parameters@))passage.function)(@arguments@));
+    __attribute__((cleanup(shim_leave))) const struct shim_passage passage = shim_enter(call, site);
+    if (passage.function) return shim_note(call, ((int (*)(@parameters@))passage.function)(@arguments@));
 @outputs@    return passage.status;
 }
 
@@ -64,7 +64,7 @@ function(generate_exports table folder)
       foreach(version IN LISTS versions)
         string(APPEND script "${version} {};\n")
       endforeach()
-    elseif(row MATCHES "^(release|around|start) +([A-Za-z0-9_]+)\\((.*)\\)$")
+    elseif(row MATCHES "^(release|prepare|around|start) +([A-Za-z0-9_]+)\\((.*)\\)$")
       string(TOUPPER SHIM_${CMAKE_MATCH_1} role)
       set(name ${CMAKE_MATCH_2})
       expand_signature("${CMAKE_MATCH_3}")

@@ -54,6 +54,27 @@ struct Pool {
     void *memory;
 };
 
+// Like a framework's, its destructor selects the device and marks the stream, and waits for nothing.
+struct Tensor {
+    Tensor() {
+        CHECK(cudaSetDevice(1));
+        CHECK(cudaMalloc(&memory, 4096));
+    }
+    ~Tensor() {
+        int previous = -1;
+        CUevent event;
+        CHECK(cudaGetDevice(&previous));
+        EXPECT(previous >= 0, true);
+        CHECK(cudaSetDevice(1));
+        CHECK(cudaEventCreate(&event));
+        CHECK(cudaEventRecord(event, nullptr));
+        CHECK(cudaEventDestroy(event));
+        CHECK(cudaFree(memory));
+        CHECK(cudaSetDevice(previous));
+    }
+    void *memory;
+};
+
 struct DriverMemory {
     DriverMemory() {
         CHECK(cuInit(0));
@@ -168,6 +189,7 @@ void live_thread_during_exit() {
     worker = std::make_unique<Worker>([] { CHECK(cudaSetDevice(0)); },
                                       [] {
                                           void *memory;
+                                          EXPECT(cudaSetDevice(0), CUDA_ERROR_DEINITIALIZED);
                                           EXPECT(cudaStreamSynchronize(nullptr), CUDA_ERROR_DEINITIALIZED);
                                           EXPECT(cudaMalloc(&memory, 1), CUDA_ERROR_DEINITIALIZED);
                                       });
@@ -182,20 +204,34 @@ void forked_worker() {
     CHECK(cusim_live_count(CUSIM_DEVICE_MEMORY));
 }
 
+void forked_worker_drops_what_it_inherited() {
+    static std::unique_ptr<Tensor> tensor = std::make_unique<Tensor>();
+    driver_memory = std::make_unique<DriverMemory>();
+    in_child([] {
+        tensor.reset();
+        std::thread([] { driver_memory.reset(); }).join();
+    });
+    EXPECT(cusim_is_alive(CUSIM_DEVICE_MEMORY, tensor->memory), true);
+    tensor.reset();
+    driver_memory.reset();
+}
+
 void forked_worker_tries_real_work() {
     pool = std::make_unique<Pool>();
     in_child([] {
         const long calls = cusim_call_count(nullptr);
         void *pointer;
-        int device;
+        CUevent event;
         CHECK(cudaFree(pool->memory));
-        EXPECT(cudaGetDevice(&device), CUDA_ERROR_NOT_INITIALIZED);
-        EXPECT(cudaSetDevice(0), CUDA_ERROR_NOT_INITIALIZED);
+        CHECK(cudaSetDevice(0));
+        CHECK(cudaEventCreate(&event));
+        CHECK(cudaEventRecord(event, pool->stream));
+        EXPECT(cudaEventSynchronize(event), CUDA_ERROR_NOT_INITIALIZED);
         EXPECT(cudaMalloc(&pointer, 1), CUDA_ERROR_NOT_INITIALIZED);
         EXPECT(cudaStreamSynchronize(pool->stream), CUDA_ERROR_NOT_INITIALIZED);
         EXPECT(cuInit(0), CUDA_ERROR_NOT_INITIALIZED);
         EXPECT(cublasCreate_v2(&pointer), 1);
-        in_child([] { EXPECT(cudaSetDevice(0), CUDA_ERROR_NOT_INITIALIZED); });
+        in_child([] { EXPECT(cudaStreamSynchronize(nullptr), CUDA_ERROR_NOT_INITIALIZED); });
         EXPECT(cusim_call_count(nullptr), calls);
     });
     pool.reset();
@@ -233,6 +269,7 @@ int main(int argc, char **argv) {
         SCENARIO(call_that_never_returns),
         SCENARIO(live_thread_during_exit),
         SCENARIO(forked_worker),
+        SCENARIO(forked_worker_drops_what_it_inherited),
         SCENARIO(forked_worker_tries_real_work),
         SCENARIO(ordinary_life),
         SCENARIO(child_of_a_parent_that_only_loaded_cuda),

@@ -1,6 +1,8 @@
 """The shim sends each caller where the loader would have sent it."""
 
 import pytest
+from nvidiatest import CXX
+from packagetest import run
 from shimtest import BUILD, HERE, ROOT, SHIM, attempt, compile_c, output_of, preloaded
 
 pytestmark = pytest.mark.xdist_group("shim-loader")
@@ -150,6 +152,22 @@ def test_a_weak_reference_gets_an_error_until_the_library_is_loaded(folder):
             printf("%d", cublasDestroy_v2(0));
         }"""
     assert output_of(preloaded(compile_c(folder / "weak", source, "-fPIC", "-ldl"), folders=[folder])) == "1 13 13"
+
+
+def test_a_call_that_throws_leaves_the_gate(tmp_path):
+    """PyTorch's function can throw. Exit would wait for a call that had not left."""
+    (tmp_path / "c10.cpp").write_text("namespace c10::cuda { int MaybeSetDevice(signed char) { throw 7; } }")
+    (tmp_path / "main.cpp").write_text("""#include <cukeep.h>
+        namespace c10::cuda { int MaybeSetDevice(signed char); }
+        int main() {
+            try { return 1 + c10::cuda::MaybeSetDevice(0); } catch (int) {}
+            return cukeep_runtime_leave({0}) == CUKEEP_OK;
+        }""")
+    run(*CXX, "-std=c++17", "-shared", "-fPIC", "c10.cpp", "-o", "libc10.so", cwd=tmp_path)
+    run(
+        *CXX, "-std=c++17", f"-I{ROOT}/include", "main.cpp", "libc10.so", SHIM.with_name("libcukeep.so.1"), cwd=tmp_path
+    )
+    assert output_of(preloaded(tmp_path / "a.out", folders=[tmp_path, SHIM.parent])) == ""
 
 
 def test_shares_the_gate_of_a_program_that_uses_cukeep(folder):

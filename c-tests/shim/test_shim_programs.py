@@ -25,6 +25,7 @@ HAZARDS = [
     ("exit_on_a_thread_that_never_called", "init", "teardown"),
     ("live_thread_during_exit", "init", "teardown"),
     ("forked_worker", "init", "fork"),
+    ("forked_worker_drops_what_it_inherited", "init", "fork"),
     ("forked_worker_tries_real_work", "init", "fork"),
 ]
 

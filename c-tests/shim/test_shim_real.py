@@ -9,6 +9,7 @@ from packagetest import run
 from shimtest import CALLS, attempt, compile_c, output_of, preloaded
 
 wheels = real.wheels
+NVIDIAS = [call for call in CALLS if call.section.name != "torch"]
 HEADERS = ["cuda_runtime_api.h", "cublasXt.h", "cusolverRf.h", "cusolverSp.h", "cufftXt.h"]
 HEADERS += [header for header, _ in real.HEADERS.values()]
 
@@ -92,11 +93,11 @@ def test_cublas_is_intercepted_and_forwarded(tmp_path, wheels):
 
 @with_large_wheels
 def test_every_row_agrees_with_the_headers(wheels):
-    assert disagreements(CALLS, HEADERS, [cuda_include(), *real.folders_named("include", wheels)]) == {"a wrong row"}
+    assert disagreements(NVIDIAS, HEADERS, [cuda_include(), *real.folders_named("include", wheels)]) == {"a wrong row"}
 
 
 @with_large_wheels
-@pytest.mark.parametrize("name", sorted({call.section.name for call in CALLS} - {"driver", "cudart"}))
+@pytest.mark.parametrize("name", sorted({call.section.name for call in NVIDIAS} - {"driver", "cudart"}))
 def test_each_library_exports_its_rows(name, wheels):
     libraries = [path for folder in real.folders_named("lib", wheels) for path in folder.glob(f"lib{name}.so.*")]
     check_exports(calls_of(name), libraries)

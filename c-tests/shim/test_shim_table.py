@@ -13,7 +13,7 @@ UNTOUCHED = 55
 
 def value(type, index):
     """An argument that fills its type, so that a narrower one on the way would show."""
-    return 100 + index if type in ("int", "unsigned") else (1 << 40) + index
+    return 100 + index if type in ("int", "int8_t", "unsigned") else (1 << 40) + index
 
 
 def declaration(call):
@@ -72,8 +72,9 @@ def test_an_exit_handler_reaches_nothing_and_only_creation_fails(outcomes):
     assert outcomes("exiting") == expected
 
 
-def test_a_live_child_reaches_nothing_and_only_releases_succeed(outcomes):
-    expected = [skipped(call, 0 if call.role == "release" else call.section.forked_error) for call in CALLS]
+def test_a_live_child_reaches_nothing_and_can_only_release_and_prepare_to(outcomes):
+    roles = ("release", "prepare")
+    expected = [skipped(call, 0 if call.role in roles else call.section.forked_error) for call in CALLS]
     assert outcomes("forked") == ["reached ", *expected]
 
 
@@ -81,4 +82,4 @@ def test_the_exports_are_the_table_and_all_are_hidden():
     rows = [line.split() for line in run("nm", "--dynamic", "--defined-only", SHIM).splitlines()]
     exports = {symbol for _, kind, symbol in rows if kind != "A"}
     assert exports == {f"{call.name}@{name}" for call in CALLS for name in ("ANY_VERSION", *call.section.versions)}
-    assert len({call.section for call in CALLS}) == 12
+    assert len({call.section for call in CALLS}) == 13
