@@ -11,6 +11,7 @@
 
 typedef void (*shim_function)(void);
 
+/* Relinked programs hold these numbers: see wrap.h. */
 enum shim_role { SHIM_RELEASE, SHIM_PREPARE, SHIM_AROUND, SHIM_START };
 
 struct shim_call {

@@ -18,14 +18,15 @@ struct shim_passage {
 extern bool shim_has_inherited_cuda __attribute__((visibility("hidden")));
 
 /* What a call gives that may not be made: `error`, or success if its role allows. */
-__attribute__((cold)) struct shim_passage shim_skip(const struct shim_call *call, int error);
+__attribute__((cold)) struct shim_passage shim_skip(enum shim_role role, int error);
 
+__attribute__((cold)) void shim_note_use_of_cuda(void);
 __attribute__((cold)) void shim_note_first_success(struct shim_call *call);
 
 /* `site` is the export's return address. */
 SHIM_INLINE struct shim_passage shim_enter(struct shim_call *call, uintptr_t site) {
-    if (shim_has_inherited_cuda) return shim_skip(call, call->forked_error);
-    if (cukeep_runtime_enter(SHIM_PROCESS) != CUKEEP_OK) return shim_skip(call, call->exiting_error);
+    if (shim_has_inherited_cuda) return shim_skip(call->role, call->forked_error);
+    if (cukeep_runtime_enter(SHIM_PROCESS) != CUKEEP_OK) return shim_skip(call->role, call->exiting_error);
     const shim_function function = shim_route(call, site);
     if (function) return (struct shim_passage){function, 0};
     /* The caller's reference is weak, or its library was never loaded. */

@@ -1,4 +1,4 @@
-# Writes exports.c and exports.map from calls.txt.
+# Writes exports.c and exports.map from calls.txt, and for the runtime's rows wrappers.c and a file of linker options.
 #
 # Every export has a hidden ELF version (name@version, not name@@version), which has three effects:
 #
@@ -12,7 +12,8 @@ set(forwarder_template [[
 __attribute__((noinline)) static int @forwarder@(@leading@struct shim_call *call, uintptr_t site) {
     __attribute__((cleanup(shim_leave))) const struct shim_passage passage = shim_enter(call, site);
     if (passage.function) return shim_note(call, ((int (*)(@parameters@))passage.function)(@arguments@));
-@outputs@    return passage.status;
+    const int status = passage.status;
+@outputs@    return status;
 }
 
 ]])
@@ -23,6 +24,21 @@ int shim_export_@number@(@parameters@) {
     return @forwarder@(@passed@&call, (uintptr_t)__builtin_return_address(0));
 }
 __asm__(".symver shim_export_@number@, @symbol@");
+
+]])
+
+# With --wrap=NAME the linker sends calls of NAME to __wrap_NAME, and calls of __real_NAME to NAME. The reference is
+# weak because older runtimes lack some rows.
+set(wrapper_template [[
+__attribute__((weak)) int __real_@name@(@parameters@);
+int __wrap_@name@(@parameters@) {
+    static atomic_bool has_succeeded;
+    int status = @forked_error@;
+    if (__real_@name@ && cukeep_shim_enter(@role@, @forked_error@, @exiting_error@, &status)) {
+        return cukeep_shim_leave(&has_succeeded, __real_@name@(@arguments@));
+    }
+@outputs@    return status;
+}
 
 ]])
 
@@ -40,7 +56,7 @@ macro(expand_signature signature)
     string(APPEND leading "${type} a${index}, ")
     string(APPEND passed "a${index}, ")
     if(type STREQUAL "int *" OR type STREQUAL "void **")
-      string(APPEND outputs "    if (passage.status == 0 && a${index}) *a${index} = 0;\n")
+      string(APPEND outputs "    if (status == 0 && a${index}) *a${index} = 0;\n")
     endif()
   endforeach()
   string(REGEX REPLACE ", $" "" parameters "${leading}")
@@ -50,17 +66,24 @@ macro(expand_signature signature)
   endif()
 endmacro()
 
-function(generate_exports table folder)
+function(generate_exports table folder options_file)
   set(code "#include \"gate.h\"\n\n#pragma GCC visibility push(default)\n\n")
   set(script "ANY_VERSION { local: shim_*; };\n")
+  set(wrappers "#include \"wrap.h\"\n\n")
+  # Wherever the two archives come on the command line, the linker takes the runtime and the wrappers from them. The
+  # file is given as "-Xlinker @FILE", the one form that nvcc, gcc and clang share, and the compiler expands it in place.
+  set(options "--undefined=cudaFree\n-Xlinker --undefined=__wrap_cudaFree\n")
   set(number 0)
   set(forwarders "")
   file(STRINGS "${table}" rows REGEX "^[^#]")
   foreach(row IN LISTS rows)
-    if(row MATCHES "^(core|library) [A-Za-z]+ ([0-9]+) ([0-9]+)(.*)$")
+    if(row MATCHES "^(core|library) ([A-Za-z]+) ([0-9]+) ([0-9]+)(.*)$")
       string(COMPARE EQUAL ${CMAKE_MATCH_1} core is_core)
-      set(section ".is_core = ${is_core}, .forked_error = ${CMAKE_MATCH_2}, .exiting_error = ${CMAKE_MATCH_3}")
-      separate_arguments(versions UNIX_COMMAND "${CMAKE_MATCH_4}")
+      set(library ${CMAKE_MATCH_2})
+      set(forked_error ${CMAKE_MATCH_3})
+      set(exiting_error ${CMAKE_MATCH_4})
+      set(section ".is_core = ${is_core}, .forked_error = ${forked_error}, .exiting_error = ${exiting_error}")
+      separate_arguments(versions UNIX_COMMAND "${CMAKE_MATCH_5}")
       foreach(version IN LISTS versions)
         string(APPEND script "${version} {};\n")
       endforeach()
@@ -80,11 +103,18 @@ function(generate_exports table folder)
         string(CONFIGURE "${export_template}" export @ONLY)
         string(APPEND code "${export}")
       endforeach()
+      if(library STREQUAL cudart)
+        string(CONFIGURE "${wrapper_template}" wrapper @ONLY)
+        string(APPEND wrappers "${wrapper}")
+        string(APPEND options "-Xlinker --wrap=${name}\n")
+      endif()
     else()
       message(FATAL_ERROR "${table}: neither a section nor a call: ${row}")
     endif()
   endforeach()
   file(GENERATE OUTPUT "${folder}/exports.c" CONTENT "${code}")
   file(GENERATE OUTPUT "${folder}/exports.map" CONTENT "${script}")
+  file(GENERATE OUTPUT "${folder}/wrappers.c" CONTENT "${wrappers}")
+  file(GENERATE OUTPUT "${options_file}" CONTENT "${options}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${table}")
 endfunction()

@@ -68,11 +68,14 @@ def test_installs_these_files_and_no_others(prefix, libdir):
         prefix / "include/cukeep_rmm.hpp",
         prefix / "bin/cukeep-gpu-check",
         libdir / "libcukeep_shim.so",
+        libdir / "libcukeep_shim_static.a",
+        libdir / "cukeep_shim_static.rsp",
         libdir / "libcukeep.so",
         libdir / "libcukeep.so.1",
         libdir / "cmake/cukeep/cukeep-config.cmake",
         libdir / "cmake/cukeep/cukeep-config-version.cmake",
         libdir / "pkgconfig/cukeep.pc",
+        libdir / "pkgconfig/cukeep-shim-static.pc",
     }
     assert (libdir / "libcukeep.so").readlink().as_posix() == "libcukeep.so.1"
     assert "Library soname: [libcukeep.so.1]" in run("readelf", "--dynamic", libdir / "libcukeep.so.1")

@@ -11,6 +11,15 @@ HERE = Path(__file__).resolve().parent
 SHIM = BUILD / "lib/libcukeep_shim.so"
 PLAIN = BUILD / "shim-tests/shim_plain"
 LINKED = BUILD / "shim-tests/shim_linked"
+STATIC = BUILD / "shim-tests/shim_static"
+RELINKED = BUILD / "shim-tests/shim_relinked"
+RELINK = [
+    f"-L{SHIM.parent}",
+    f"-Wl,-rpath,{SHIM.parent}",
+    *("-Xlinker", f"@{SHIM.with_name('cukeep_shim_static.rsp')}"),
+    "-lcukeep_shim_static",
+    "-lcukeep_shim",
+]
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,13 @@ def compile_c(output, source, *options):
     text = source.read_text() if isinstance(source, Path) else source
     kind = ["-shared", "-fPIC", f"-Wl,-soname,{output.name}"] if ".so" in output.name else []
     run(*CC, "-xc", "-", "-xnone", "-Wl,--no-as-needed", *kind, *options, "-o", output, input=text)
+    return output
+
+
+def archive(output, source):
+    """Builds a static library with one member, as NVIDIA's runtime is."""
+    member = compile_c(output.with_suffix(".o"), source, "-c", "-fPIC", "-fvisibility=hidden")
+    run("ar", "rc", output, member)
     return output
 
 

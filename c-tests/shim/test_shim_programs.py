@@ -1,11 +1,12 @@
 """program.cpp on the simulated driver, without the shim and with it."""
 
 import pytest
-from shimtest import LINKED, PLAIN, attempt, output_of, preloaded
+from shimtest import LINKED, PLAIN, RELINKED, STATIC, attempt, output_of, preloaded
 
 WAYS_IN = {
     "linked": lambda scenario, **settings: attempt(LINKED, scenario, **settings),
     "preloaded": lambda scenario, **settings: preloaded(PLAIN, scenario, **settings),
+    "relinked": lambda scenario, **settings: attempt(RELINKED, scenario, **settings),
 }
 
 # The scenario, when the driver registers its teardown, and the violation that the unprotected program commits.
@@ -48,6 +49,11 @@ def test_survives_with_it(scenario, teardown, way):
 )
 def test_releases_are_real_while_cuda_is(scenario, way):
     assert output_of(WAYS_IN[way](scenario)) == ""
+
+
+@pytest.mark.parametrize(("scenario", "violation"), [("pool_in_a_static", "teardown"), ("forked_worker", "fork")])
+def test_preloading_misses_a_static_runtime(scenario, violation):
+    assert f"cusim: violation: {violation}:" in preloaded(STATIC, scenario).stderr
 
 
 def test_exit_waits_only_so_long():

@@ -6,7 +6,7 @@ import pytest
 import test_real_libraries as real
 from nvidiatest import cuda_include, false_claims
 from packagetest import run
-from shimtest import CALLS, attempt, compile_c, output_of, preloaded
+from shimtest import CALLS, RELINK, attempt, compile_c, output_of, preloaded
 
 wheels = real.wheels
 NVIDIAS = [call for call in CALLS if call.section.name != "torch"]
@@ -59,8 +59,12 @@ def results(folder, library, *expressions):
         static void *handle;
         static void call(void) {{ {calls} puts(""); }}
         int main() {{ call(); atexit(call); }}"""
-    program = compile_c(folder / "program", source, "-std=c11", library, f"-Wl,-rpath,{library.parent}")
-    outputs = [output_of(start(program, CUDA_VISIBLE_DEVICES="")) for start in (attempt, preloaded)]
+    options = ["-std=c11", library, f"-Wl,-rpath,{library.parent}", "-lstdc++", "-pthread", "-ldl", "-lrt"]
+    program = compile_c(folder / "program", source, *options)
+    runs = [(attempt, program), (preloaded, program)]
+    if library.suffix == ".a":
+        runs[1] = attempt, compile_c(folder / "relinked", source, *options, *RELINK)
+    outputs = [output_of(start(file, CUDA_VISIBLE_DEVICES="")) for start, file in runs]
     return [[list(map(int, line.split())) for line in output.splitlines()] for output in outputs]
 
 
@@ -72,10 +76,10 @@ def test_libcudart_exports_its_rows():
     check_exports(calls_of("cudart"), [cudart()])
 
 
-def test_libcudart_is_intercepted_and_forwarded(tmp_path):
-
+@pytest.mark.parametrize("name", ["libcudart.so.13", "libcudart_static.a"])
+def test_libcudart_is_intercepted_and_forwarded(tmp_path, name):
     calls = ["cudaFree(handle)", "cudaSetDevice(0)", "cudaMalloc(&handle, (size_t)1)"]
-    (alive, exiting), (shim_alive, shim_exiting) = results(tmp_path, cudart(), *calls)
+    (alive, exiting), (shim_alive, shim_exiting) = results(tmp_path, cudart().with_name(name), *calls)
     assert all(alive) and all(exiting)
     assert shim_alive == alive
     assert shim_exiting == [0, 0, 4]

@@ -2,7 +2,7 @@
 
 import pytest
 from packagetest import run
-from shimtest import CALLS, SHIM, compile_c, output_of, preloaded
+from shimtest import CALLS, RELINK, SHIM, archive, attempt, compile_c, output_of, preloaded
 
 pytestmark = pytest.mark.xdist_group("shim-table")
 
@@ -36,12 +36,20 @@ def use(call):
     return f'out = {UNTOUCHED}; status = {call.name}({arguments}); printf("{call.name} %d %d\\n", status, (int)out);\n'
 
 
-@pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+@pytest.fixture(scope="module", params=["preloaded", "relinked"])
+def outcomes(request, tmp_path_factory):
     """Calls every row at a given moment, and gives the lines that were printed."""
     folder = tmp_path_factory.mktemp("table")
-    definitions = "".join(definition(call, number) for number, call in enumerate(CALLS))
-    library = compile_c(folder / "libeverything.so", PRELUDE + definitions)
+    is_relinked = request.param == "relinked"
+    shared = static = PRELUDE
+    for number, call in enumerate(CALLS):
+        if is_relinked and call.section.name == "cudart":
+            static += definition(call, number)
+        else:
+            shared += definition(call, number)
+    libraries = [compile_c(folder / "libeverything.so", shared)]
+    if is_relinked:
+        libraries = [*RELINK, *libraries, archive(folder / "libruntime.a", static)]
     source = f"""{PRELUDE}
         {"".join(f"{declaration(call)};" for call in CALLS)}
         static void call_all(void) {{ uint64_t out; int status; {"".join(map(use, CALLS))} }}
@@ -54,8 +62,9 @@ def outcomes(tmp_path_factory):
             if (fork() == 0) call_all();
             wait(NULL);
         }}"""
-    program = compile_c(folder / "program", source, library)
-    return lambda moment: output_of(preloaded(program, moment, folders=[folder])).splitlines()
+    program = compile_c(folder / "program", source, *libraries)
+    start = attempt if is_relinked else preloaded
+    return lambda moment: output_of(start(program, moment, folders=[folder])).splitlines()
 
 
 def skipped(call, status):
@@ -78,8 +87,9 @@ def test_a_live_child_reaches_nothing_and_can_only_release_and_prepare_to(outcom
     assert outcomes("forked") == ["reached ", *expected]
 
 
-def test_the_exports_are_the_table_and_all_are_hidden():
+def test_the_exports_are_the_table_under_hidden_versions_and_the_wrappers_two():
     rows = [line.split() for line in run("nm", "--dynamic", "--defined-only", SHIM).splitlines()]
     exports = {symbol for _, kind, symbol in rows if kind != "A"}
-    assert exports == {f"{call.name}@{name}" for call in CALLS for name in ("ANY_VERSION", *call.section.versions)}
+    table = {f"{call.name}@{name}" for call in CALLS for name in ("ANY_VERSION", *call.section.versions)}
+    assert exports == table | {"cukeep_shim_enter", "cukeep_shim_leave"}
     assert len({call.section for call in CALLS}) == 13

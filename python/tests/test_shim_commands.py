@@ -1,5 +1,6 @@
 """python -m cukeep run, and doctor --covers, on programs that are linked to a fake CUDA runtime."""
 
+import shlex
 import shutil
 import signal
 import sys
@@ -105,12 +106,18 @@ def test_an_unknown_major_is_not_covered(tmp_path):
     assert command("run", "--", program).stdout == "13 13 "
 
 
-def test_nvidias_static_runtime_is_not_covered(tmp_path):
+def test_nvidias_static_runtime_is_covered_once_it_is_relinked_as_the_doctor_says(tmp_path):
     archives = [path for entry in sys.path for path in Path(entry).glob("nvidia/*/lib/libcudart_static.a")]
     if not archives:
         pytest.skip("this Python has no nvidia-cuda-runtime wheel")
-    program = build(tmp_path / "program", CALLER, archives[0], "-lstdc++", "-pthread", "-lrt", "-s")
-    check_verdict(program, 1, "not covered", "linked statically")
+    options = [archives[0], "-lstdc++", "-pthread", "-lrt", "-s"]
+    program = build(tmp_path / "program", CALLER, *options)
+    check_verdict(program, 1, "not covered", "linked statically", "cukeep::shim_static", "config --shim-static-libs")
+    flags = shlex.split(command("config", "--shim-static-libs").stdout)
+    program = build(tmp_path / "relinked", CALLER, *flags, *options)
+    check_verdict(program, 0, "covered", f"yes  {program} was linked with the shim")
+    alive, exiting = attempt(program, CUDA_VISIBLE_DEVICES="").stdout.split()
+    assert alive != "0" and exiting == "0"
 
 
 def test_a_dependency_that_fetches_by_address(tmp_path):

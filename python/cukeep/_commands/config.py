@@ -10,6 +10,13 @@ from pathlib import Path
 import cukeep
 from cukeep._paths import INCLUDE, LIB, LIBRARY
 
+SHIM_STATIC = [
+    f"-L{LIB}",
+    *("-Xlinker", f"-rpath={LIB}"),
+    *("-Xlinker", f"@{LIB / 'cukeep_shim_static.rsp'}"),
+    "-lcukeep_shim_static",
+    "-lcukeep_shim",
+]
 ITEMS = {
     "version": (cukeep.__version__, "the library's version"),
     "include-dir": (INCLUDE, "the folder of cukeep.h and cukeep.hpp"),
@@ -20,6 +27,10 @@ ITEMS = {
     "cython-dir": (Path(cukeep.__file__).resolve().parents[1], "a folder for cython -I, if it runs in another Python"),
     "cflags": (shlex.join([f"-I{INCLUDE}"]), "the compiler's flags"),
     "libs": (shlex.join([f"-L{LIB}", "-lcukeep"]), "the linker's flags, without a run path"),
+    "shim-static-libs": (
+        shlex.join(SHIM_STATIC),
+        "nvcc's or cc's flags that put the shim around a static CUDA runtime",
+    ),
 }
 
 
@@ -31,5 +42,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     for name in arguments.items or ITEMS:
         value = ITEMS[name][0]
-        print(value if arguments.items else f"{name:14} {value}")
+        print(value if arguments.items else f"{name:16} {value}")
     return 0

@@ -19,6 +19,9 @@ HELP = "only say whether the shim covers each file, folder or module: status 0 i
 ANY_VERSION = "ANY_VERSION"
 # Every copy of the CUDA runtime has both: a private name of the driver's, and the text of one of its own errors.
 RUNTIME_MARKS = ("cuGetExportTable", "driver shutting down")
+# The wrappers of cukeep::shim_static import this, also in a stripped file.
+WRAPPERS_MARK = Symbol("cukeep_shim_enter", None)
+RELINK = "relink it with cukeep::shim_static or $(python -m cukeep config --shim-static-libs)"
 VENDOR_STEMS = ("cuda", "cudart", "cufftw", "nvJitLink", "nvrtc", *STEMS.values())
 VENDOR_LIBRARY = re.compile(rf"lib({'|'.join(VENDOR_STEMS)})(_\w+)?(-\w+)?\.so")
 FETCHERS = ("cuGetProcAddress", "cudaGetDriverEntryPoint")
@@ -67,7 +70,8 @@ def findings(path: Path, elf: Elf, exports: set[Symbol]) -> Iterator[tuple[bool,
     names = {symbol.name for symbol in exports}
     calls = {symbol for symbol in elf.imports if symbol.name in names}
     missed = {symbol for symbol in calls if Symbol(symbol.name, symbol.version or ANY_VERSION) not in exports}
-    if path.stat().st_mode & (stat.S_ISUID | stat.S_ISGID) and calls:
+    is_relinked = WRAPPERS_MARK in elf.imports
+    if path.stat().st_mode & (stat.S_ISUID | stat.S_ISGID) and calls and not is_relinked:
         yield False, "is setuid or setgid, so the loader will not preload the shim; link cukeep::shim instead"
         return
     if covered := sorted(symbol.name for symbol in calls - missed):
@@ -77,9 +81,12 @@ def findings(path: Path, elf: Elf, exports: set[Symbol]) -> Iterator[tuple[bool,
     # A vendor's library makes its own inner calls, behind the ones that the shim stops.
     if VENDOR_LIBRARY.match(path.name):
         return
-    if all(map(elf.contains, RUNTIME_MARKS)):
-        yield False, "has the CUDA runtime linked statically; build it with -cudart shared"
-    elif fetched := fetched_name(elf, names - {symbol.name for symbol in calls}):
+    has_runtime = all(map(elf.contains, RUNTIME_MARKS))
+    if is_relinked:
+        yield True, "was linked with the shim around its calls of the CUDA runtime"
+    if has_runtime and not is_relinked:
+        yield False, f"has the CUDA runtime linked statically; {RELINK}"
+    elif not has_runtime and (fetched := fetched_name(elf, names - {symbol.name for symbol in calls})):
         yield False, f"names {fetched}, so it probably fetches entry points by address"
 
 
@@ -119,7 +126,7 @@ def describe(target: str, exports: set[Symbol]) -> int:
 
 def report(targets: list[str]) -> int:
     """Prints a verdict on each, and returns the exit status."""
-    exports = {symbol for symbol in Elf(SHIM).exports if symbol.name != symbol.version}
+    exports = {symbol for symbol in Elf(SHIM).exports if symbol.version not in (None, symbol.name)}
     status = 0
     for target in targets:
         try:
