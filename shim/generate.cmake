@@ -71,7 +71,8 @@ function(generate_exports table folder options_file)
   set(script "ANY_VERSION { local: shim_*; };\n")
   set(wrappers "#include \"wrap.h\"\n\n")
   # Wherever the two archives come on the command line, the linker takes the runtime and the wrappers from them. The
-  # file is given as "-Xlinker @FILE", the one form that nvcc, gcc and clang share, and the compiler expands it in place.
+  # file is given as "-Xlinker @FILE", which both nvcc and gcc take. gcc expands it in place, so that only the first
+  # option has its -Xlinker already.
   set(options "--undefined=cudaFree\n-Xlinker --undefined=__wrap_cudaFree\n")
   set(number 0)
   set(forwarders "")

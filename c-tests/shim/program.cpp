@@ -43,35 +43,16 @@ struct Pool {
         CHECK(cudaSetDevice(1));
         CHECK(cudaEventCreate(&event));
         CHECK(cudaEventRecord(event, stream));
-        CHECK(cudaEventSynchronize(event));
+        if (waits) CHECK(cudaEventSynchronize(event));
         CHECK(cudaEventDestroy(event));
-        CHECK(cudaStreamSynchronize(stream));
+        if (waits) CHECK(cudaStreamSynchronize(stream));
         CHECK(cudaFree(memory));
         CHECK(cudaStreamDestroy(stream));
         CHECK(cudaSetDevice(previous));
     }
+    // A framework's destructors only mark the stream.
+    bool waits = true;
     CUstream stream;
-    void *memory;
-};
-
-// Like a framework's, its destructor selects the device and marks the stream, and waits for nothing.
-struct Tensor {
-    Tensor() {
-        CHECK(cudaSetDevice(1));
-        CHECK(cudaMalloc(&memory, 4096));
-    }
-    ~Tensor() {
-        int previous = -1;
-        CUevent event;
-        CHECK(cudaGetDevice(&previous));
-        EXPECT(previous >= 0, true);
-        CHECK(cudaSetDevice(1));
-        CHECK(cudaEventCreate(&event));
-        CHECK(cudaEventRecord(event, nullptr));
-        CHECK(cudaEventDestroy(event));
-        CHECK(cudaFree(memory));
-        CHECK(cudaSetDevice(previous));
-    }
     void *memory;
 };
 
@@ -205,14 +186,15 @@ void forked_worker() {
 }
 
 void forked_worker_drops_what_it_inherited() {
-    static std::unique_ptr<Tensor> tensor = std::make_unique<Tensor>();
+    pool = std::make_unique<Pool>();
     driver_memory = std::make_unique<DriverMemory>();
     in_child([] {
-        tensor.reset();
+        pool->waits = false;
+        pool.reset();
         std::thread([] { driver_memory.reset(); }).join();
     });
-    EXPECT(cusim_is_alive(CUSIM_DEVICE_MEMORY, tensor->memory), true);
-    tensor.reset();
+    EXPECT(cusim_is_alive(CUSIM_DEVICE_MEMORY, pool->memory), true);
+    pool.reset();
     driver_memory.reset();
 }
 
