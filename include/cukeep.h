@@ -223,6 +223,11 @@ typedef struct {
     uint64_t largest_free;
 } cukeep_pool_usage;
 
+typedef struct {
+    void *pointer;
+    size_t size;
+} cukeep_allocation;
+
 /* In a scope, a current figure is negative if more was freed than allocated. */
 typedef struct {
     /* Set this to sizeof(cukeep_statistics). */
@@ -234,11 +239,6 @@ typedef struct {
     int64_t peak_count;
     int64_t total_count;
 } cukeep_statistics;
-
-typedef struct {
-    void *pointer;
-    size_t size;
-} cukeep_allocation;
 
 #ifdef __cplusplus
 extern "C" {
@@ -701,6 +701,13 @@ cukeep_status cukeep_allocator_create_fallback(cukeep_allocator upstream, cukeep
  * This and the calls below it use the topmost layer of the right kind in the allocator's stack, and are
  * INVALID_ARGUMENT if there is none. What they fill is the caller's. */
 cukeep_status cukeep_allocator_get_pool_usage(cukeep_allocator allocator, cukeep_pool_usage *out);
+
+/* Writes up to `capacity` of the chunks that make up a pool's reserved bytes, by address, and how many there are in
+ * all to `count`. Over virtual memory they are the mapped pieces, and a block may span several. Never blocks. */
+cukeep_status cukeep_allocator_list_chunks(cukeep_allocator allocator,
+                                           cukeep_allocation *list,
+                                           size_t capacity,
+                                           size_t *count);
 
 /* The figures since the statistics adaptor was created. A free counts when the memory goes back. Never blocks. */
 cukeep_status cukeep_allocator_get_statistics(cukeep_allocator allocator, cukeep_statistics *out);

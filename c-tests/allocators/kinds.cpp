@@ -284,3 +284,26 @@ CASE(a_failure_callback_is_asked_until_it_gives_up_or_makes_room, on_both, each(
     CHECK_EQ(asked, 3);
     check_full(top, KIB);
 }
+
+CASE(a_pool_lists_the_chunks_that_it_has_reserved, on_sim, each("STACK", {"pool | statistics", "virtual | pool"})) {
+    const cukeep_allocator pool = stack(parameter("STACK"));
+    CHECK_EQ(GET(cukeep_allocator_list_chunks, pool, nullptr, 0), 0);
+    char *const blocks[] = {allocate(pool, KIB), allocate(pool, 100 * MIB)};
+    cukeep_allocation list[16] = {};
+    const size_t count = GET(cukeep_allocator_list_chunks, pool, list, 16);
+    size_t total = 0, found = 0;
+    char *end = nullptr;
+    for (size_t i = 0; i < count; ++i) {
+        char *const start = static_cast<char *>(list[i].pointer);
+        CHECK(start >= end);
+        end = start + list[i].size, total += list[i].size;
+        for (char *block : blocks) found += start <= block && block < end;
+    }
+    CHECK_EQ(total, usage(pool).reserved);
+    CHECK_EQ(found, 2);
+    for (char *block : blocks) release(block);
+    CHECK_OK(cukeep_allocator_trim(pool, 0));
+    CHECK_EQ(GET(cukeep_allocator_list_chunks, pool, list, 16), 0);
+    size_t unused;
+    CHECK_EQ(cukeep_allocator_list_chunks(stack("plain"), list, 16, &unused), CUKEEP_ERROR_INVALID_ARGUMENT);
+}

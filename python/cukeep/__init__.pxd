@@ -57,6 +57,9 @@ cdef extern from "cukeep.h" nogil:
         uint64_t in_use;
         uint64_t reserved;
         uint64_t largest_free;
+    ctypedef struct cukeep_allocation:
+        void *pointer;
+        size_t size;
     ctypedef struct cukeep_statistics:
         size_t struct_size;
         int64_t current_bytes;
@@ -65,9 +68,6 @@ cdef extern from "cukeep.h" nogil:
         int64_t current_count;
         int64_t peak_count;
         int64_t total_count;
-    ctypedef struct cukeep_allocation:
-        void *pointer;
-        size_t size;
     const cukeep_status CUKEEP_OK # = 0
     const cukeep_status CUKEEP_ERROR_STALE # = 1
     const cukeep_status CUKEEP_ERROR_INVALID_ID # = 2
@@ -223,6 +223,10 @@ cdef extern from "cukeep.h" nogil:
                                                    cukeep_allocator to,
                                                    cukeep_allocator *out);
     cukeep_status cukeep_allocator_get_pool_usage(cukeep_allocator allocator, cukeep_pool_usage *out);
+    cukeep_status cukeep_allocator_list_chunks(cukeep_allocator allocator,
+                                               cukeep_allocation *list,
+                                               size_t capacity,
+                                               size_t *count);
     cukeep_status cukeep_allocator_get_statistics(cukeep_allocator allocator, cukeep_statistics *out);
     cukeep_status cukeep_allocator_push_statistics(cukeep_allocator allocator);
     cukeep_status cukeep_allocator_pop_statistics(cukeep_allocator allocator, cukeep_statistics *out);

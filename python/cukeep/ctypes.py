@@ -66,11 +66,11 @@ class cukeep_bin(_c.Structure):
 class cukeep_pool_usage(_c.Structure):
     _fields_ = (("struct_size", _c.c_size_t), ("in_use", _c.c_uint64), ("reserved", _c.c_uint64), ("largest_free", _c.c_uint64),)
 
-class cukeep_statistics(_c.Structure):
-    _fields_ = (("struct_size", _c.c_size_t), ("current_bytes", _c.c_int64), ("peak_bytes", _c.c_int64), ("total_bytes", _c.c_int64), ("current_count", _c.c_int64), ("peak_count", _c.c_int64), ("total_count", _c.c_int64),)
-
 class cukeep_allocation(_c.Structure):
     _fields_ = (("pointer", _c.c_void_p), ("size", _c.c_size_t),)
+
+class cukeep_statistics(_c.Structure):
+    _fields_ = (("struct_size", _c.c_size_t), ("current_bytes", _c.c_int64), ("peak_bytes", _c.c_int64), ("total_bytes", _c.c_int64), ("current_count", _c.c_int64), ("peak_count", _c.c_int64), ("total_count", _c.c_int64),)
 CUKEEP_OK = 0
 CUKEEP_ERROR_STALE = 1
 CUKEEP_ERROR_INVALID_ID = 2
@@ -479,6 +479,10 @@ cukeep_allocator_create_fallback.restype = cukeep_status
 cukeep_allocator_get_pool_usage = _library.cukeep_allocator_get_pool_usage
 cukeep_allocator_get_pool_usage.argtypes = [cukeep_allocator, _c.POINTER(cukeep_pool_usage)]
 cukeep_allocator_get_pool_usage.restype = cukeep_status
+
+cukeep_allocator_list_chunks = _library.cukeep_allocator_list_chunks
+cukeep_allocator_list_chunks.argtypes = [cukeep_allocator, _c.POINTER(cukeep_allocation), _c.c_size_t, _c.POINTER(_c.c_size_t)]
+cukeep_allocator_list_chunks.restype = cukeep_status
 
 cukeep_allocator_get_statistics = _library.cukeep_allocator_get_statistics
 cukeep_allocator_get_statistics.argtypes = [cukeep_allocator, _c.POINTER(cukeep_statistics)]

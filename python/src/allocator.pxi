@@ -1,5 +1,6 @@
 ctypedef cukeep_status (*SourceFunction)(int32_t, cukeep_allocator *) noexcept nogil
 ctypedef cukeep_status (*StatisticsFunction)(cukeep_allocator, cukeep_statistics *) noexcept nogil
+ctypedef cukeep_status (*ListFunction)(cukeep_allocator, cukeep_allocation *, size_t, size_t *) noexcept nogil
 ctypedef cukeep_status (*AllocatorFunction)(cukeep_allocator) noexcept nogil
 
 
@@ -86,12 +87,19 @@ cdef class Allocator(Object):
 
     def list_outstanding(self):
         """A tracking adaptor's outstanding allocations, by address."""
+        return self.allocations(cukeep_allocator_list_outstanding)
+
+    def list_chunks(self):
+        """The chunks that make up a pool's reserved bytes, by address."""
+        return self.allocations(cukeep_allocator_list_chunks)
+
+    cdef allocations(self, ListFunction read):
         cdef size_t capacity = 64, count = 0
         cdef cukeep_allocation *found
         while True:
             found = <cukeep_allocation *>zeroed(capacity, sizeof(cukeep_allocation))
             try:
-                check(cukeep_allocator_list_outstanding(self.raw(), found, capacity, &count))
+                check(read(self.raw(), found, capacity, &count))
                 if count <= capacity:
                     return [_records.Allocation(<uintptr_t>found[i].pointer, found[i].size) for i in range(count)]
             finally:

@@ -75,6 +75,27 @@ unsafe fn fill<T>(
     })
 }
 
+/// # Safety
+/// `list` has room for `capacity` entries, and `count` is null or writable.
+unsafe fn fill_list(
+    function: &str,
+    allocator: cukeep_allocator,
+    (list, capacity, count): (*mut cukeep_allocation, usize, *mut usize),
+    read: impl FnOnce(&Allocator) -> Result<Vec<(usize, usize)>>,
+) -> cukeep_status {
+    // SAFETY: promised by the caller.
+    unsafe {
+        convert::get(function, count, |thread| {
+            convert::check_room(list, capacity)?;
+            let all = read(&*Allocator::find(thread, Id(allocator.id))?)?;
+            for (index, &(address, size)) in all.iter().take(capacity).enumerate() {
+                list.add(index).write(cukeep_allocation { pointer: address as *mut c_void, size });
+            }
+            Ok(all.len())
+        })
+    }
+}
+
 /// The usage of a pool, an arena or a fixed-size allocator. Never blocks.
 ///
 /// This and the calls below it use the topmost layer of the right kind in the allocator's stack, and are
@@ -98,6 +119,20 @@ pub unsafe extern "C" fn cukeep_allocator_get_pool_usage(
         });
         Ok(())
     })
+}
+
+/// Writes up to `capacity` of the chunks that make up a pool's reserved bytes, by address, and how many there are in
+/// all to `count`. Over virtual memory they are the mapped pieces, and a block may span several. Never blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_allocator_list_chunks(
+    allocator: cukeep_allocator,
+    list: *mut cukeep_allocation,
+    capacity: usize,
+    count: *mut usize,
+) -> cukeep_status {
+    let read = |top: &Allocator| Ok(Pool::of(top)?.chunks());
+    // SAFETY: the header's rule for pointers.
+    unsafe { fill_list("cukeep_allocator_list_chunks", allocator, (list, capacity, count), read) }
 }
 
 /// The figures since the statistics adaptor was created. A free counts when the memory goes back. Never blocks.
@@ -145,17 +180,9 @@ pub unsafe extern "C" fn cukeep_allocator_list_outstanding(
     capacity: usize,
     count: *mut usize,
 ) -> cukeep_status {
+    let read = |top: &Allocator| Ok(Tracking::of(top)?.outstanding().iter().map(|it| (it.address, it.size)).collect());
     // SAFETY: the header's rule for pointers.
-    unsafe {
-        convert::get("cukeep_allocator_list_outstanding", count, |thread| {
-            convert::check_room(list, capacity)?;
-            let all = Tracking::of(&*Allocator::find(thread, Id(allocator.id))?)?.outstanding();
-            for (index, each) in all.iter().take(capacity).enumerate() {
-                list.add(index).write(cukeep_allocation { pointer: each.address as *mut c_void, size: each.size });
-            }
-            Ok(all.len())
-        })
-    }
+    unsafe { fill_list("cukeep_allocator_list_outstanding", allocator, (list, capacity, count), read) }
 }
 
 /// The same for people, with streams and any backtraces. As snprintf does, it writes at most `capacity` bytes with the

@@ -80,6 +80,7 @@ static PROBES: &[Probe] = probes! {
     Allocator cukeep_allocator BY_LAYER => cukeep_allocator_push_statistics();
     Allocator cukeep_allocator BY_LAYER => cukeep_allocator_pop_statistics(&mut sized());
     Allocator cukeep_allocator BY_LAYER => cukeep_allocator_list_outstanding(null_mut(), 0, &mut 0);
+    Allocator cukeep_allocator BY_LAYER => cukeep_allocator_list_chunks(null_mut(), 0, &mut 0);
     Allocator cukeep_allocator BY_LAYER => cukeep_allocator_describe_outstanding([0; 64].as_mut_ptr(), 64, &mut 0);
     Allocator cukeep_allocator BY_LAYER => cukeep_allocator_flush_log();
 };

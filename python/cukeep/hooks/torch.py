@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
+import ctypes
+import warnings
+
 import torch
 
-from cukeep.hooks import _native
+from cukeep.hooks import _native, _torch
 
-_allocator = None
+_allocator: object = None
 
 
-def enable() -> None:
-    """PyTorch raises unless this comes before its first use of CUDA. Calling it again does nothing."""
-    global _allocator
-    if _allocator is not None:
-        return
+def _enable_pluggable() -> object:
     allocator = torch.cuda.memory.CUDAPluggableAllocator(_native.PATH, "cukeep_torch_malloc", "cukeep_torch_free")
     # Without this one, Tensor.record_stream silently does nothing.
     allocator.allocator().set_record_stream_fn(_native.address("cukeep_torch_record_stream"))
     allocator.allocator().set_reset_fn(_native.address("cukeep_torch_empty_cache"))
     torch.cuda.memory.change_current_allocator(allocator)
-    _allocator = allocator
+    return allocator
+
+
+def enable() -> None:
+    """Raises RuntimeError unless it comes before PyTorch's first use of CUDA. Calling it again does nothing.
+
+    The first call with each PyTorch compiles an allocator, which takes some seconds. If that fails, there is a
+    RuntimeWarning, and a simpler hook takes over.
+    """
+    global _allocator
+    if _allocator is not None:
+        return
+    try:
+        library = ctypes.CDLL(str(_torch.library()))
+    except (_torch.BuildError, OSError) as error:
+        _allocator = _enable_pluggable()
+        warnings.warn(
+            f"cukeep could not build its allocator for PyTorch {torch.__version__} ({error}). Tensors still come from "
+            "cukeep, but memory statistics, snapshots, torch.OutOfMemoryError, memory fractions, MemPool and CUDA "
+            "graphs that allocate do not work. It needs PyTorch 2.11 and a C++17 compiler, as c++ or in CXX.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return
+    library.cukeep_torch_install.restype = ctypes.c_bool
+    if not library.cukeep_torch_install():
+        raise RuntimeError("cukeep's hook must be enabled before PyTorch's first use of CUDA")
+    _allocator = library

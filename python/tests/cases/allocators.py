@@ -58,6 +58,11 @@ def test_pools():
         cukeep.BinningAllocator(plain, {1: None})
 
 
+def test_a_pool_lists_its_chunks():
+    pool = cukeep.Allocator.from_description("arena(1M)", HOST)
+    assert pool.list_chunks() == [cukeep.Allocation(Buffer(1 << 20, allocator=pool).data, 1 << 20)]
+
+
 def test_adaptors():
     plain = cukeep.Allocator(HOST)
     second = cukeep.StatisticsAllocator(plain)

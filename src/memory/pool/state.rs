@@ -101,6 +101,16 @@ impl Pool {
         Usage { in_use: lists.in_use.saturating_sub(self.caches.bytes()), reserved: lists.size, largest_free }
     }
 
+    /// Their addresses and sizes, by address.
+    pub fn chunks(&self) -> Vec<(usize, usize)> {
+        let lists = self.lists.lock();
+        let pieces = lists.all_chunks().into_iter().flat_map(|chunk| &lists.memory(chunk).pieces);
+        let mut all: Vec<_> = pieces.map(|piece| (piece.block().address, piece.block().size)).collect();
+        drop(lists);
+        all.sort_unstable();
+        all
+    }
+
     /// Has `allocate` take `size` bytes from the upstream, which count against the maximum until they are back.
     pub(super) fn buy(
         &self,
