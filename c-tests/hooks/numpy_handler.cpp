@@ -30,6 +30,17 @@ CASE(calloc_zeroes_a_used_block) {
     CHECK(is_all(used, KIB, 0));
 }
 
+CASE(a_large_calloc_zeroes_its_own_bytes_and_no_others, ONE_BLOCK) {
+    const size_t size = 512 * KIB + 256;
+    char *before = filled(768, 7), *used = filled(size, 7), *after = filled(256 * KIB + 256, 7);
+    // Only the last byte of its page is dirty.
+    std::memset(used + 8 * KIB, 0, 64 * KIB);
+    *reinterpret_cast<char *>(reinterpret_cast<uintptr_t>(used + 16 * KIB) | 4095) = 7;
+    numpy.free(nullptr, used, size);
+    CHECK_EQ(numpy.calloc(nullptr, 1, size), static_cast<void *>(used));
+    CHECK(is_all(used, size, 0) && is_all(before, 768, 7) && is_all(after, 256 * KIB + 256, 7));
+}
+
 CASE(null_means_failure_and_nothing_else, ONE_BLOCK) {
     CHECK(numpy.malloc(nullptr, 0) && numpy.calloc(nullptr, 0, 8) && numpy.realloc(nullptr, nullptr, 8));
     CHECK(!numpy.malloc(nullptr, SIZE_MAX) && !numpy.calloc(nullptr, SIZE_MAX / 2 + 2, 2));

@@ -13,8 +13,8 @@ static const auto torch_malloc = hook<void *(size_t, int, CUstream)>("cukeep_tor
 static const auto torch_free = hook<void(void *, size_t, int, CUstream)>("cukeep_torch_free");
 static const auto record_stream = hook<void(void *, CUstream)>("cukeep_torch_record_stream");
 static const auto empty_cache = hook<void()>("cukeep_torch_empty_cache");
-static const auto cupy_malloc = hook<void *(void *, size_t, int)>("cukeep_hooks_malloc");
-static const auto cupy_free = hook<void(void *, void *, int)>("cukeep_hooks_free");
+static const auto cupy_malloc = hook<void *(void *, size_t, int)>("cukeep_cupy_malloc");
+static const auto cupy_free = hook<void(void *, void *, int)>("cukeep_cupy_free");
 
 #define EACH_FRAMEWORK simulated_driver(), each("FRAMEWORK", {"torch", "cupy"})
 
@@ -64,6 +64,31 @@ CASE(cupy_gets_null_and_the_reason, simulated_driver(), ONE_BLOCK) {
     const char *words;
     CHECK_STATUS(cukeep_hooks_failure(&words), CUKEEP_ERROR_OUT_OF_MEMORY);
     CHECK_CONTAINS(words, "requested 2097152 bytes");
+}
+
+static bool is_aligned(void *memory) { return reinterpret_cast<uintptr_t>(memory) % 512 == 0; }
+
+CASE(alignment_costs_a_pool_of_their_own_no_padding, EACH_FRAMEWORK) {
+    CHECK(is_aligned(allocate(2 * MIB, nullptr)));
+    CHECK_EQ(default_pool(0).reserved, 2 * MIB);
+    for (size_t size : {1, 256, 257, 513, 1000}) CHECK(is_aligned(allocate(size, nullptr)));
+    CHECK_EQ(default_pool(0).in_use, 2 * MIB + 3 * 512 + 2 * KIB);
+    CHECK(!cupy_malloc(nullptr, SIZE_MAX - 9, 0));
+}
+
+CASE(a_misaligned_block_is_padded_and_still_follows_streams, EACH_FRAMEWORK, ONE_BLOCK) {
+    const CUstream own = stream_of(0), other = raw_stream();
+    char *odd = static_cast<char *>(GET(cukeep_malloc, GET(cukeep_device_get_allocator, 0), 256, DEFAULT_STREAM));
+    const size_t size = MIB - 512;
+    void *block = allocate(size, own);
+    CHECK(is_aligned(block) && block == odd + 512);
+    CHECK_EQ(default_pool(0).in_use, MIB);
+    Stall &stall = stall_native(other);
+    record_stream(block, other);
+    release(block, own);
+    CHECK(for_a_while([] { return default_pool(0).in_use == MIB; }));
+    stall.resume.open();
+    CHECK(eventually([] { return default_pool(0).in_use == 256; }));
 }
 
 CASE(a_busy_stream_gets_its_own_block_back, EACH_FRAMEWORK, each("OTHER_BYTES", {"0", "1024"})) {

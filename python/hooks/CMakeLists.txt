@@ -1,7 +1,7 @@
 # The frameworks' C hooks, over cukeep's public API. The wheel ships it, and cukeep.hooks loads it.
 enable_language(CXX)
 find_package(Threads REQUIRED)
-add_library(cukeep_hooks SHARED cuda.cpp interpreter.cpp memory.cpp numpy.cpp streams.cpp)
+add_library(cukeep_hooks SHARED cuda.cpp interpreter.cpp memory.cpp numpy.cpp streams.cpp whole_device.cpp)
 target_compile_features(cukeep_hooks PRIVATE cxx_std_17)
 target_include_directories(cukeep_hooks PUBLIC .)
 target_link_libraries(cukeep_hooks PRIVATE cukeep::cukeep Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,10 +1,10 @@
-// The hooks for device memory: PyTorch's, which throw, and those for CuPy and cuda.core, which keep their failure.
+// The hooks for device memory: PyTorch's, which throw, and the others, which keep their failure.
+#include "driver.h"
 #include "hooks.h"
 #include "interpreter.h"
 #include "memory.h"
 #include "streams.h"
-
-#include <dlfcn.h>
+#include "whole_device.h"
 
 #include <cstdio>
 #include <string>
@@ -16,11 +16,7 @@ namespace {
 std::vector<int> active_devices() {
     const int count = cukeep::get<cukeep_device_count>();
     std::vector<int> active;
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (!driver) return active;
-    using GetState = int (*)(int device, unsigned *flags, int *is_active);
-    const auto get_state = reinterpret_cast<GetState>(dlsym(driver, "cuDevicePrimaryCtxGetState"));
-    dlclose(driver);
+    const auto get_state = hooks::driver_function<int, unsigned *, int *>("cuDevicePrimaryCtxGetState");
     active.reserve(count);
     if (!get_state || cukeep_runtime_enter({0}) != CUKEEP_OK) return active;
     for (int device = 0; device < count; ++device) {
@@ -31,12 +27,12 @@ std::vector<int> active_devices() {
     return active;
 }
 
-void *allocate_on(void *native, size_t size, int device) {
+void *allocate_on(void *native, size_t size, int device, decltype(hooks::allocate) allocate) {
     if (size == 0) return nullptr;
     const hooks::SharedSource source = hooks::default_source(device);
     const hooks::SharedStream stream = hooks::share_stream(device, native);
     try {
-        return hooks::allocate(source, size, stream ? stream->id.get() : cukeep_stream{0});
+        return allocate(source, size, stream ? stream->id.get() : cukeep_stream{0});
     } catch (...) {
         hooks::unshare_stream(device, native);
         throw;
@@ -83,7 +79,7 @@ template <class Work> bool succeeds(Work work) noexcept {
 } // namespace
 
 void *cukeep_torch_malloc(size_t size, int device, void *stream) try {
-    return allocate_on(stream, size, device);
+    return allocate_on(stream, size, device, hooks::allocate_for_textures);
 } catch (const cukeep::error &error) {
     if (error.status() != CUKEEP_ERROR_OUT_OF_MEMORY) throw;
     // PyTorch's own first words, by which programs tell this RuntimeError from others.
@@ -107,9 +103,23 @@ void cukeep_torch_empty_cache() {
     for (int device : active_devices()) cukeep::check(cukeep_device_trim(device));
 }
 
+void *cukeep_cupy_malloc(void *stream, size_t size, int device) noexcept {
+    const hooks::GilScope gil;
+    hooks::give_up_gil();
+    void *pointer = nullptr;
+    succeeds([&] { pointer = allocate_on(stream, size, device, hooks::allocate_for_textures); });
+    return pointer;
+}
+
+void cukeep_cupy_free(void *stream, void *pointer, int device) noexcept {
+    const hooks::GilScope gil;
+    hooks::give_up_gil();
+    free_on(stream, pointer, device);
+}
+
 void *cukeep_hooks_malloc(void *stream, size_t size, int device) noexcept {
     void *pointer = nullptr;
-    succeeds([&] { pointer = allocate_on(stream, size, device); });
+    succeeds([&] { pointer = allocate_on(stream, size, device, hooks::allocate); });
     return pointer;
 }
 
@@ -117,6 +127,10 @@ void cukeep_hooks_free(void *stream, void *pointer, int device) noexcept { free_
 
 bool cukeep_hooks_use_on(void *pointer, uint64_t stream) noexcept {
     return !hooks::is_live(pointer) || succeeds([&] { check_unless_over(hooks::use_on(pointer, {stream})); });
+}
+
+bool cukeep_hooks_use_on_device(uint64_t buffer, uint64_t allocator, uint64_t stream, uint64_t owner) noexcept {
+    return succeeds([&] { hooks::use_on_device({buffer}, {allocator}, {stream}, {owner}); });
 }
 
 cukeep_status cukeep_hooks_failure(const char **message) noexcept {

@@ -18,13 +18,23 @@ void cukeep_torch_free(void *pointer, size_t size, int device, void *stream) noe
 void cukeep_torch_record_stream(void *pointer, void *stream);
 void cukeep_torch_empty_cache();
 
-// ---- CuPy's CFunctionAllocator, whose `param` carries the stream; and what cukeep.hooks needs around it. ----
+// ---- CuPy's CFunctionAllocator, whose `param` carries the stream. ----
+//
+// CuPy calls with the GIL. These give it up, since a host function may hold a driver lock and wait for the GIL.
+
+// Aligned to 512 bytes, as PyTorch's is. NULL for size 0, and on failure.
+void *cukeep_cupy_malloc(void *stream, size_t size, int device) noexcept;
+void cukeep_cupy_free(void *stream, void *pointer, int device) noexcept;
+
+// ---- What cukeep.hooks calls, without the GIL. ----
 
 // NULL for size 0, and on failure.
 void *cukeep_hooks_malloc(void *stream, size_t size, int device) noexcept;
 void cukeep_hooks_free(void *stream, void *pointer, int device) noexcept;
 // Makes the free wait for the stream with this id too. False on failure.
 bool cukeep_hooks_use_on(void *pointer, uint64_t stream) noexcept;
+// hooks::use_on_device, which whole_device.h describes. All four are ids. False on failure.
+bool cukeep_hooks_use_on_device(uint64_t buffer, uint64_t allocator, uint64_t stream, uint64_t owner) noexcept;
 // The status and the words of this thread's latest failure in any of these.
 cukeep_status cukeep_hooks_failure(const char **message) noexcept;
 // The id that the allocations on a stream share, for the first caller only, and 0 for the others. It is borrowed from

@@ -4,9 +4,9 @@
 // If the default changes under live allocations, an address no longer says where it came from. After a reset or a
 // shutdown it may even be handed out twice, and cukeep_free would take the newer allocation for the older. So until the
 // first allocator's pointers are gone, the others' allocations are buffers, which are listed here by address.
+// So is an allocation that was padded to align it, since its address is not its block's.
 #include "memory.h"
 
-#include "interpreter.h"
 #include "lock.h"
 
 #include <algorithm>
@@ -17,21 +17,9 @@ namespace hooks {
 // Holding the allocator means that no free is the last to, and so none runs its release, which can wait for the device.
 struct Source {
     Source(int device, cukeep::allocator taken, uint64_t first_id)
-        : device(device), allocator(std::move(taken)), first_id(first_id) {
-        cukeep_pool_usage usage{offsetof(cukeep_pool_usage, largest_free), 0, 0, 0};
-        has_pool = cukeep_allocator_get_pool_usage(allocator, &usage) == CUKEEP_OK;
-        if (device != CUKEEP_HOST) return;
-        // This callback is the only notice that cukeep gives between a failure and its wait for the release queue.
-        const auto on_failure = [](void *, size_t) noexcept -> int32_t { return give_up_gil(), 0; };
-        adaptor = cukeep::make<cukeep_allocator_create_failure_callback>(allocator, {0}, on_failure, nullptr);
-    }
+        : device(device), allocator(std::move(taken)), first_id(first_id), has_pool(hooks::has_pool(allocator)) {}
 
-    ~Source() {
-        adaptor.reset();
-        allocator.reset_later();
-    }
-
-    cukeep_allocator top() const { return adaptor ? adaptor : allocator; }
+    ~Source() { allocator.reset_later(); }
 
     // Whether a reset or a shutdown has taken the allocator, and so all its allocations.
     bool is_taken() const {
@@ -40,7 +28,7 @@ struct Source {
     }
 
     int device;
-    cukeep::allocator allocator, adaptor;
+    cukeep::allocator allocator;
     uint64_t first_id;
     // A pool takes a block back without waiting. cukeep_free_later would queue the free under a log or if another
     // thread is in the pool, which would then grow.
@@ -48,6 +36,8 @@ struct Source {
 };
 
 namespace {
+
+constexpr size_t BLOCK_ALIGNMENT = 256, TEXTURE_ALIGNMENT = 512;
 
 struct Device {
     std::weak_ptr<const Source> latest;
@@ -100,9 +90,15 @@ Found find_pointer(void *pointer) {
     return status == CUKEEP_ERROR_INVALID_ID ? Found::LIVE : Found::NOTHING;
 }
 
-void *allocate_listed(const SharedSource &source, size_t size, cukeep_stream stream) {
-    std::unique_ptr<Listed> entry(new Listed{source, cukeep::make<cukeep_buffer_create>(source->top(), size, stream)});
-    void *const pointer = cukeep::get<cukeep_buffer_data>(entry->buffer);
+// A size that would overflow stays as it is, for cukeep to refuse.
+size_t round_up(size_t size, size_t alignment) { return std::max(size, (size + alignment - 1) & -alignment); }
+
+void *allocate_listed(const SharedSource &source, size_t size, cukeep_stream stream, size_t alignment) {
+    const size_t padded = size + (alignment - BLOCK_ALIGNMENT);
+    std::unique_ptr<Listed> entry(
+        new Listed{source, cukeep::make<cukeep_buffer_create>(source->allocator, padded, stream)});
+    const auto block = reinterpret_cast<uintptr_t>(cukeep::get<cukeep_buffer_data>(entry->buffer));
+    void *const pointer = reinterpret_cast<void *>(round_up(block, alignment));
     const std::lock_guard guard(lock);
     listed.emplace(pointer, nullptr)->second = std::move(entry);
     return pointer;
@@ -142,6 +138,11 @@ cukeep_buffer live_listed(void *pointer) {
 
 } // namespace
 
+bool has_pool(cukeep_allocator allocator) noexcept {
+    cukeep_pool_usage usage{offsetof(cukeep_pool_usage, largest_free), 0, 0, 0};
+    return cukeep_allocator_get_pool_usage(allocator, &usage) == CUKEEP_OK;
+}
+
 SharedSource default_source(int device) {
     cukeep::allocator allocator = cukeep::make<cukeep_device_get_allocator>(device);
     const uint64_t first_id = cukeep::get<cukeep_get_first_id>(allocator.id());
@@ -154,13 +155,23 @@ SharedSource default_source(int device) {
 }
 
 void *allocate(const SharedSource &source, size_t size, cukeep_stream stream) {
-    if (!count_pointer(source)) return allocate_listed(source, size, stream);
+    if (!count_pointer(source)) return allocate_listed(source, size, stream, BLOCK_ALIGNMENT);
     try {
-        return cukeep::get<cukeep_malloc>(source->top(), size, stream);
+        return cukeep::get<cukeep_malloc>(source->allocator, size, stream);
     } catch (...) {
         uncount_pointer(source->device);
         throw;
     }
+}
+
+// Rounded sizes keep a pool's blocks aligned until another user takes an odd size from it. Padding every request
+// instead would make one of whole pages take a further page.
+void *allocate_for_textures(const SharedSource &source, size_t size, cukeep_stream stream) {
+    size = round_up(size, TEXTURE_ALIGNMENT);
+    void *const pointer = allocate(source, size, stream);
+    if (reinterpret_cast<uintptr_t>(pointer) % TEXTURE_ALIGNMENT == 0) return pointer;
+    release(source->device, pointer);
+    return allocate_listed(source, size, stream, TEXTURE_ALIGNMENT);
 }
 
 void release(int device, void *pointer) noexcept {

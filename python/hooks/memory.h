@@ -15,11 +15,13 @@ namespace hooks {
 struct Source;
 using SharedSource = std::shared_ptr<const Source>;
 
+bool has_pool(cukeep_allocator allocator) noexcept;
 // This is also when cukeep notices that the device was reset.
 SharedSource default_source(int device);
-// `size` is not 0, and a failure is an exception. If the host's memory runs out, this gives up the GIL before cukeep
-// waits for the release queue, so a caller on the host needs a GilScope.
+// `size` is not 0, and a failure is an exception.
 void *allocate(const SharedSource &source, size_t size, cukeep_stream stream);
+// The same, aligned to 512 bytes, as PyTorch's and CuPy's own allocators are.
+void *allocate_for_textures(const SharedSource &source, size_t size, cukeep_stream stream);
 // In the order of the allocation's stream.
 void release(int device, void *pointer) noexcept;
 // False for memory that is not cukeep's, or that cukeep will never hand out again.

@@ -4,6 +4,9 @@
 #include "lock.h"
 #include "memory.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -80,8 +83,13 @@ void release_inside(void *pointer) { hooks::release(CUKEEP_HOST, pointer); }
 
 // NumPy calls with or without the GIL. It is given up only to wait, since taking it back from a busy thread costs
 // milliseconds.
+struct WaitsWithoutGil : hooks::GilScope {
+    WaitsWithoutGil() { cukeep_set_wait_hook([]() noexcept -> int32_t { return hooks::give_up_gil(), 0; }); }
+    ~WaitsWithoutGil() { cukeep_set_wait_hook(nullptr); }
+};
+
 void *from_default_allocator(size_t size) {
-    const hooks::GilScope gil;
+    const WaitsWithoutGil gil;
     const hooks::SharedSource source = hooks::default_source(CUKEEP_HOST);
     const cukeep_stream stream = own_stream();
     std::unique_ptr<void, void (*)(void *)> memory(hooks::allocate(source, size, stream), release_inside);
@@ -105,11 +113,50 @@ void numpy_free(void *, void *pointer, size_t) noexcept {
     remove_array(pointer) ? std::free(pointer) : release_inside(pointer);
 }
 
+// Reading a page that was never written takes no memory, and writing it does.
+void clear_if_dirty(char *page, size_t size) {
+    if (page[0] != 0 || std::memcmp(page, page + 1, size - 1) != 0) std::memset(page, 0, size);
+}
+
+// Makes pages read as zeros without touching them. That holds only for private, anonymous memory, and a callback
+// allocator may give any kind. MADV_FREE refuses the other kinds.
+bool discard(char *pages, size_t size) {
+    return madvise(pages, size, MADV_FREE) == 0 && madvise(pages, size, MADV_DONTNEED) == 0;
+}
+
+// Pages that are in memory are never discarded: the allocator may have registered them with a device.
+void clear_pages(char *pages, size_t count, size_t page_size) {
+    unsigned char states[4096];
+    for (size_t batch; count > 0; count -= batch) {
+        batch = std::min(count, sizeof states);
+        if (mincore(pages, batch * page_size, states) != 0) std::memset(states, 1, batch);
+        for (size_t first = 0, last; first < batch; first = last) {
+            const bool is_resident = states[first] & 1;
+            for (last = first + 1; last < batch && (states[last] & 1) == is_resident;) ++last;
+            char *const end = pages + (last - first) * page_size;
+            if (!is_resident && discard(pages, end - pages)) pages = end;
+            for (; pages < end; pages += page_size) clear_if_dirty(pages, page_size);
+        }
+    }
+}
+
+void *clear(void *pointer, size_t size) {
+    // From this size on, the C library's calloc leaves new pages alone too.
+    constexpr size_t MIN_LAZY_SIZE = 128 << 10;
+    const size_t page_size = getpagesize();
+    if (size < std::max(MIN_LAZY_SIZE, page_size)) return std::memset(pointer, 0, size);
+    const size_t head = -reinterpret_cast<uintptr_t>(pointer) % page_size, tail = (size - head) % page_size;
+    char *const start = static_cast<char *>(pointer);
+    clear_pages(start + head, (size - head) / page_size, page_size);
+    std::memset(start + size - tail, 0, tail);
+    return std::memset(start, 0, head);
+}
+
 void *numpy_calloc(void *context, size_t count, size_t size) noexcept {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes)) return nullptr;
     void *pointer = numpy_malloc(context, bytes);
-    return pointer ? std::memset(pointer, 0, bytes) : nullptr;
+    return pointer ? clear(pointer, bytes) : nullptr;
 }
 
 void *numpy_realloc(void *context, void *pointer, size_t size) noexcept {

@@ -1,11 +1,15 @@
 """As much of CuPy as the GPU kit uses. An array has memory from the hook, and keeps its contents on the host."""
 
-from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
+from ctypes import PYFUNCTYPE, c_int, c_size_t, c_void_p
 from types import SimpleNamespace
 
 import cukeep
 
 state = SimpleNamespace(allocate=None, stream=SimpleNamespace(ptr=0))
+
+
+class OutOfMemoryError(MemoryError):
+    pass
 
 
 class Stream:
@@ -23,8 +27,8 @@ class Stream:
 class CFunctionAllocator:
     def __init__(self, parameter, malloc, free, owner):
         self.parameter, self.ptr = parameter, 0
-        self.allocate = CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int)(malloc)
-        self.free = CFUNCTYPE(None, c_void_p, c_void_p, c_int)(free)
+        self.allocate = PYFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int)(malloc)
+        self.free = PYFUNCTYPE(None, c_void_p, c_void_p, c_int)(free)
 
     def malloc(self, size):
         """The hook makes one of these for each allocation, so it can be its own memory."""
@@ -40,11 +44,12 @@ def empty(size, dtype):
 
 
 def asarray(array):
-    return SimpleNamespace(memory=state.allocate(array.nbytes), get=array.copy)
+    return SimpleNamespace(data=state.allocate(array.nbytes), get=array.copy)
 
 
 cuda = SimpleNamespace(
     Stream=Stream,
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     CFunctionAllocator=CFunctionAllocator,
     get_current_stream=lambda: state.stream,
     set_allocator=lambda function: setattr(state, "allocate", function),

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import importlib.util
+import itertools
+import operator
 import os
+import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -70,16 +76,96 @@ def check_torch() -> None:
     expect(cukeep.device_get_allocator(0).get_pool_usage().reserved == 0, "empty_cache would trim the pool")
 
 
+def expect_cupys_error(cupy: Any) -> None:
+    try:
+        cupy.empty(128 * MIB, "uint8")
+    except cukeep.OutOfMemoryError as error:
+        for each in (error, pickle.loads(pickle.dumps(error))):
+            is_cupys = isinstance(each, cupy.cuda.memory.OutOfMemoryError) and "out of memory" in str(each)
+            expect(is_cupys, f"the error would be CuPy's too, also after pickling, not {each!r}")
+    else:
+        sys.exit("an allocation beyond the pool's maximum did not raise")
+
+
+def expect_cupys_alignment(cupy: Any) -> None:
+    kept = []
+    for size in (1, 256, 700, 5000, 300_001):
+        contents = importlib.import_module("numpy").full(size, size % 251, "uint8")
+        # Another user's block of 256 bytes leaves the next one misaligned.
+        kept.append((cukeep.Buffer(256), cupy.asarray(contents), contents))
+    for _, array, contents in kept:
+        expect(array.data.ptr % 512 == 0, f"{contents.size} bytes would be aligned to 512, not at {array.data.ptr:#x}")
+        expect((array.get() == contents).all(), f"an aligned array of {contents.size} bytes would keep its contents")
+
+
+def expect_cupy_to_allocate_without_the_gil(cupy: Any) -> None:
+    with cukeep.Stream(non_blocking=True) as stream, cukeep.Buffer(48 * MIB) as most_of_the_pool:
+        most_of_the_pool.use_on(stream)
+        stream.enqueue(lambda: time.sleep(0.3))
+    try:
+        cupy.empty(48 * MIB, "uint8")
+    except MemoryError as error:
+        expect(False, f"a host function would get the GIL while an allocation waits for it, but: {error}")
+
+
+def expect_cupy_to_free_without_the_gil(cupy: Any) -> None:
+    ticks, is_done = itertools.count(), threading.Event()
+
+    def tick() -> None:
+        while not is_done.is_set():
+            next(ticks)
+
+    sys.setswitchinterval(1e-5)
+    threading.Thread(target=tick, daemon=True).start()
+    for _ in range(50):
+        arrays = [cupy.empty(1, "uint8") for _ in range(200)]
+        # No bytecode runs between these three calls, so only a free can let the other thread in.
+        before, _, after = map(operator.methodcaller("__call__"), [ticks.__next__, arrays.clear, ticks.__next__])
+        if after > before + 1:
+            break
+    is_done.set()
+    expect(after > before + 1, "a free would give up the GIL, but no other thread ran during 10,000 of them")
+
+
 def check_cupy() -> None:
     cupy = enabled("cupy", "cupy")
     with cupy.cuda.Stream(non_blocking=True):
         array = cupy.asarray(importlib.import_module("numpy").full(MIB, 7, "uint8"))
         expect(array.get().tobytes() == b"\7" * MIB, "the array would keep its contents")
     # The stream has no other owner now, and the free must still find it.
-    expect(settled() == MIB, "the pool would hold the array")
-    expect_out_of_memory(lambda size: cupy.empty(size, "uint8"))
+    expect(settled() == MIB, f"the pool would hold the array's {MIB} bytes, not {in_use()}")
     del array
-    expect(settled() == 0, "the memory would go back to the pool")
+    for step in (
+        expect_cupys_error,
+        expect_cupys_alignment,
+        expect_cupy_to_allocate_without_the_gil,
+        expect_cupy_to_free_without_the_gil,
+    ):
+        step(cupy)
+        expect(settled() == 0, f"the memory would go back to the pool after {step.__name__}, not keep {in_use()} bytes")
+
+
+def expect_numbas_free_to_wait_alone(cuda: Any, non_blocking: bool) -> None:
+    """While one stream is busy, a dropped array's memory is held back, and Numba's other streams go on."""
+    kind = "a busy non-blocking stream" if non_blocking else "a busy blocking stream"
+    array, other, event = cuda.device_array(MIB, "uint8"), cuda.stream(), cuda.event(timing=False)
+    latch, busy = threading.Event(), cukeep.Stream(non_blocking=non_blocking)
+    busy.enqueue(lambda: latch.wait(10))
+    del array
+    with contextlib.suppress(cukeep.BusyError):
+        cukeep.flush(0.3)
+    event.record(other)
+    deadline = time.monotonic() + 3
+    while not (has_gone_on := event.query()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    held, is_busy = in_use(), not busy.query()
+    latch.set()
+    # An older driver has no event for a whole context, so there the free itself waits.
+    version = importlib.import_module("numba.cuda.cudadrv.driver").driver.get_version()
+    expect(is_busy or version < (12, 5), f"the free would not block behind {kind} on CUDA {version}, as it did")
+    expect(held == MIB or not is_busy, f"{kind} would hold back the array's {MIB} bytes, not {held}")
+    expect(has_gone_on, f"the free would not make another stream wait for {kind}, as it did for 3 seconds")
+    expect(settled() == 0, f"the memory would go back to the pool after {kind}, not keep {in_use()} bytes")
 
 
 def check_numba() -> None:
@@ -91,7 +177,10 @@ def check_numba() -> None:
     expect(array.copy_to_host().tobytes() == b"\7" * MIB, "the array would keep its contents")
     expect_out_of_memory(lambda size: cuda.device_array(size, "uint8"))
     del array
-    expect(settled() == 0, "the memory would go back to the pool")
+    expect(settled() == 0, f"the memory would go back to the pool, not keep {in_use()} bytes")
+    for non_blocking in (False, True):
+        expect_numbas_free_to_wait_alone(cuda, non_blocking)
+    expect(cukeep.get_counters().failed == 0, f"no free would fail, but: {cukeep.get_first_vendor_error()}")
 
 
 def check_cuda_core() -> None:

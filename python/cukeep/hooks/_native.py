@@ -23,6 +23,7 @@ def _function(name: str, result: Any, *parameters: Any) -> Any:
 malloc = _function("cukeep_hooks_malloc", c_void_p, c_void_p, c_size_t, c_int)
 free = _function("cukeep_hooks_free", None, c_void_p, c_void_p, c_int)
 _use_on = _function("cukeep_hooks_use_on", c_bool, c_void_p, c_uint64)
+use_on_device = _function("cukeep_hooks_use_on_device", c_bool, c_uint64, c_uint64, c_uint64, c_uint64)
 _failure = _function("cukeep_hooks_failure", c_int32, POINTER(c_char_p))
 _claim_stream = _function("cukeep_hooks_claim_stream", c_uint64, c_void_p)
 _keep_owner = _function("cukeep_hooks_keep_owner", c_bool, c_uint64, c_void_p, c_uint64)
@@ -32,11 +33,12 @@ def address(symbol: str) -> int:
     return ctypes.addressof(ctypes.c_char.in_dll(_library, symbol))
 
 
-def failure() -> cukeep.Error:
+def failure(out_of_memory: type[cukeep.Error] = cukeep.OutOfMemoryError) -> cukeep.Error:
     """The exception for this thread's latest failure in the library."""
     message = c_char_p()
     status = _failure(ctypes.byref(message))
-    return _errors.BY_STATUS[status]((message.value or b"").decode(errors="replace"))
+    kind = out_of_memory if status == out_of_memory.status else _errors.BY_STATUS[status]
+    return kind((message.value or b"").decode(errors="replace"))
 
 
 def _keep_with(stream_id: int, owner: object) -> None:

@@ -21,20 +21,35 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # 
     """Numba's external memory manager. Pinned, mapped and managed memory stay Numba's."""
 
     interface_version = 1
+    _stream: weakref.ref[cukeep.Stream] | None = None
 
     def initialize(self) -> None:
         pass
 
+    def _waiting_stream(self, device: int) -> cukeep.Stream:
+        """The stream on which frees wait for the device. The arrays share it, and it goes with the last of them."""
+        # A shutdown of the device's runtime may have taken it.
+        with contextlib.suppress(cukeep.RuntimeDownError):
+            if self._stream and (stream := self._stream()) is not None and stream.native:
+                return stream
+        stream = cukeep.Stream.lease(device, non_blocking=True)
+        self._stream = weakref.ref(stream)
+        return stream
+
     def memalloc(self, size: int) -> cuda.MemoryPointer:
         device = int(self.context.device.id)
-        with cukeep.device_get_allocator(device) as allocator:
-            buffer = cukeep.Buffer(size, allocator=allocator)
-        # Numba does not say which streams use an array. They all block on the legacy stream, and for the per-thread
-        # token the free waits for an event there, so the memory is not reused before every one of them is done.
-        with cukeep.Stream.borrow(_native.PER_THREAD_STREAM, device) as every_stream:
-            buffer.use_on(every_stream)
+        # Starts the frees of the arrays that have been dropped.
+        cukeep.poll()
+        with cukeep.device_get_allocator(device) as allocator, cukeep.Buffer(size, allocator=allocator) as buffer:
+            stream = self._waiting_stream(device)
+            with cukeep.device_runtime(device) as context:
+                owner = cukeep.adopt(buffer.data, None, runtime=context)
+            # Numba does not say which streams use an array.
+            if not _native.use_on_device(buffer.id, allocator.id, stream.id, owner.id):
+                raise _native.failure()
+            pointer = CUdeviceptr(buffer.data)
         # An owner rather than a finalizer: dropping it runs no Python, and after a reset it frees nobody else's memory.
-        return cuda.MemoryPointer(weakref.proxy(self.context), CUdeviceptr(buffer.data), size, owner=buffer)
+        return cuda.MemoryPointer(weakref.proxy(self.context), pointer, size, owner=(owner, stream))
 
     def get_memory_info(self) -> cuda.MemoryInfo:
         """The driver's figures, in which what a pool has idle is not free."""

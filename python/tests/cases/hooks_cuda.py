@@ -4,10 +4,11 @@ import atexit
 import ctypes
 import gc
 import os
+import pickle
 import sys
 import threading
 import weakref
-from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int, c_size_t, c_void_p
 from types import SimpleNamespace
 
 from support import SIM_STREAM, UnprotectedStream, cuda, eventually, immortal, raises, this_python, touch, twin
@@ -180,7 +181,8 @@ def test_numba_allocates_from_its_devices_pool_and_views_keep_the_memory():
         del view
         gc.collect()
         assert cukeep.get_counters().queued > 0 and in_use() == 4096
-    eventually(lambda: in_use() == 0)
+    cukeep.flush()
+    assert in_use() == 0
 
 
 def reuse_between_numbas_streams(numba, allocate, address):
@@ -210,6 +212,103 @@ def test_numba_races_if_the_free_is_merely_on_the_default_stream():
     reuse_between_numbas_streams(numba_cuda(), cukeep.Buffer, lambda buffer: buffer.data)
 
 
+def start_frees(count):
+    """Polls, as Numba's next allocation would, until the frees of so many arrays have looked at the device."""
+    eventually(lambda: cukeep.poll() or cuda.cusim_call_count(b"cuCtxRecordEvent") == count)
+
+
+@this_python()
+def test_numbas_frees_wait_for_any_stream_and_stop_no_other():
+    in_use, numba = default(), numba_cuda()
+    busy, other, external = numba.stream(), numba.stream(), UnprotectedStream()
+    for round, native in enumerate((int(busy.handle), external.native.value), 1):
+        arrays = [numba.device_array(1024, "uint8") for _ in range(20)]
+        resume = block(native)
+        write(native, arrays[0].gpu_data.device_pointer_value)
+        arrays.clear()
+        start_frees(20 * round)
+        with raises(cukeep.BusyError):
+            cukeep.flush(0.05)
+        write(int(other.handle), immortal(numba.device_array(1024, "uint8")).gpu_data.device_pointer_value)
+        other.synchronize()
+        assert in_use() == 1024 * (20 + round)
+        resume()
+        eventually(lambda left=1024 * round: in_use() == left)
+
+
+@this_python()
+def test_numbas_allocations_free_what_another_thread_has_dropped():
+    in_use, numba = default(), numba_cuda()
+    arrays, is_done = [numba.device_array(MIB, "uint8")], threading.Event()
+    threading.Thread(target=lambda: arrays.clear() or is_done.wait(), daemon=True).start()
+    eventually(lambda: numba.device_array(1, "uint8") is not None and in_use() < MIB)
+    is_done.set()
+
+
+@this_python()
+def test_another_user_of_a_full_pool_gets_what_numba_has_dropped():
+    default("arena(1M)")
+    numba = numba_cuda()
+    for _ in range(20):
+        numba.device_array(MIB, "uint8")
+        cukeep.Buffer(MIB).close()
+
+
+@this_python()
+def test_numbas_memory_goes_back_unasked_without_a_pool():
+    default("plain")
+    numba_cuda().device_array(MIB, "uint8")
+    eventually(lambda: cuda.cusim_bytes_in_use(0) == 0)
+
+
+@this_python()
+def test_numbas_arrays_may_be_dropped_during_a_capture():
+    in_use, numba = default(), numba_cuda()
+    seen, graph = cukeep.Stream(non_blocking=True), c_void_p()
+    for stream in (UnprotectedStream(), SimpleNamespace(native=c_void_p(seen.native))):
+        array = numba.device_array(1024, "uint8")
+        assert cuda.cuStreamBeginCapture_v2(stream.native, 2) == 0
+        del array
+        for _ in range(20):
+            threading.Event().wait(0.005)
+            if stream.native.value == seen.native:
+                numba.device_array(1024, "uint8")
+        assert cuda.cuStreamEndCapture(stream.native, ctypes.byref(graph)) == 0
+        cukeep.flush()
+        assert in_use() == 0
+
+
+@this_python()
+def test_numbas_free_synchronizes_without_an_event_for_the_context():
+    in_use, numba = default(), numba_cuda()
+    external, array = UnprotectedStream(), numba.device_array(1024, "uint8")
+    resume = block(external.native.value)
+    cuda.cusim_fail_call(b"cuCtxRecordEvent", ctypes.c_uint64(1), 801, 1)
+    del array
+    threading.Thread(target=cukeep.flush, daemon=True).start()
+    eventually(lambda: cuda.cusim_call_count(b"cuCtxSynchronize") == 1)
+    assert in_use() == 1024
+    resume()
+    eventually(lambda: in_use() == 0 and cukeep.get_counters().failed == 0)
+
+
+@this_python()
+def test_numba_goes_on_after_a_shutdown_under_a_live_array():
+    numba = numba_cuda()
+    immortal(numba.device_array(1024, "uint8"))
+    cukeep.device_runtime(0).shutdown()
+    assert numba.device_array(1024, "uint8").size == 1024 and numba.current_context().memalloc(0).size == 0
+
+
+@this_python()
+def test_numba_leaves_nothing_behind():
+    default()
+    numba = numba_cuda()
+    numba.current_context()
+    with cukeep.assert_no_leaks():
+        numba.device_array(1024, "uint8")
+
+
 @this_python()
 def test_numba_arrays_from_before_a_reset_spare_the_newcomer():
     numba = numba_cuda()
@@ -225,16 +324,29 @@ def test_numba_arrays_from_before_a_reset_spare_the_newcomer():
 # ---- Stand-ins, for the few lines of Python between these two and the C hooks ----
 
 
+class CuPysError(MemoryError):
+    """Like CuPy's, it is made from numbers, and pickled as those."""
+
+    def __init__(self, size, total, limit=0):
+        self.numbers = size, total, limit
+
+    def __reduce__(self):
+        return type(self), self.numbers
+
+
 def fake_cupy():
     class Memory:
+        """Like CuPy's, it keeps the GIL."""
+
         def __init__(self, size, param, malloc, free):
-            self.ptr = size and (CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int)(malloc)(param, size, 0) or 0)
-            weakref.finalize(self, CFUNCTYPE(None, c_void_p, c_void_p, c_int)(free), param, self.ptr, 0).atexit = False
+            self.ptr = size and (PYFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int)(malloc)(param, size, 0) or 0)
+            weakref.finalize(self, PYFUNCTYPE(None, c_void_p, c_void_p, c_int)(free), param, self.ptr, 0).atexit = False
 
     def allocator(param, malloc, free, owner):
         return SimpleNamespace(malloc=lambda size: Memory(size, param, malloc, free))
 
     fake = SimpleNamespace(CFunctionAllocator=allocator, stream=SimpleNamespace(ptr=0))
+    fake.memory = SimpleNamespace(OutOfMemoryError=CuPysError)
     fake.get_current_stream = lambda: fake.stream
     fake.set_allocator = lambda function: setattr(fake, "alloc", function)
     sys.modules["cupy"] = SimpleNamespace(cuda=fake)
@@ -256,6 +368,56 @@ def test_cupy_raises_rather_than_be_given_null():
         cupy.alloc(2 * MIB)
     empty, full = cupy.alloc(0), cupy.alloc(MIB)
     assert empty.ptr == 0 and full.ptr != 0 and in_use() == MIB
+
+
+def test_cupys_error_is_its_own_and_ours_also_after_pickling():
+    default("arena(1M)")
+    cupy = fake_cupy()
+    with raises(CuPysError) as caught:
+        cupy.alloc(2 * MIB)
+    for error in (caught[0], pickle.loads(pickle.dumps(caught[0]))):
+        assert isinstance(error, CuPysError) and isinstance(error, cukeep.OutOfMemoryError)
+        assert error.status == 8 and "requested 2097152 bytes" in str(error)
+    cukeep.shutdown()
+    with raises(cukeep.ExitingError):
+        cupy.alloc(1)
+
+
+def test_cupy_collects_cycles_before_it_gives_up():
+    default("arena(1M)")
+    cupy = fake_cupy()
+    gc.disable()
+    cycle = [cupy.alloc(MIB)]
+    cycle.append(cycle)
+    del cycle
+    assert cupy.alloc(MIB).ptr != 0
+
+
+def with_a_call_that_waits_for_python(name, action):
+    """The action's first driver call of this name returns only after another thread has run Python."""
+    libc, semaphore = ctypes.CDLL(None), immortal((c_size_t * 8)())
+    assert libc.sem_init(semaphore, 0, 0) == 0
+    calls = cuda.cusim_call_count(name)
+
+    def let_it_go():
+        eventually(lambda: cuda.cusim_call_count(name) > calls)
+        for _ in range(100):
+            libc.sem_post(semaphore)
+
+    cuda.cusim_set_hook(name, libc.sem_wait, semaphore)
+    threading.Thread(target=let_it_go).start()
+    action()
+    assert cuda.cusim_call_count(name) > calls
+
+
+def test_cupy_calls_the_driver_without_the_gil():
+    default()
+    cupy, arrays = fake_cupy(), []
+    cupy.stream = cupy_stream()
+    with_a_call_that_waits_for_python(b"cuMemAlloc", lambda: arrays.append(cupy.alloc(MIB)))
+    resume = block(cupy.stream.ptr)
+    with_a_call_that_waits_for_python(b"cuEventRecord", arrays.clear)
+    resume()
 
 
 def test_cupy_frees_on_the_stream_of_the_allocation_and_keeps_it_until_then():

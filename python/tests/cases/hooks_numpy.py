@@ -1,6 +1,8 @@
 """cukeep.hooks.numpy with the real NumPy. c-tests/hooks calls the handler in the ways that NumPy seldom does."""
 
 import atexit
+import ctypes
+import mmap
 import os
 import sys
 import threading
@@ -40,6 +42,45 @@ def test_a_loop_does_not_grow_the_pool():
     for _ in range(1000):
         numpy.empty(4 << 20, "uint8")
     assert pool.get_pool_usage().reserved == 4 << 20
+
+
+@this_python()
+def test_an_array_is_one_object_even_if_it_is_the_only_one():
+    numpy, _, _ = start()
+    numpy.empty(9)
+    before = cukeep.get_counters().released
+    for _ in range(100):
+        numpy.empty(9)
+    assert cukeep.get_counters().released == before + 100
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as figures:
+        return int(figures.read().split()[1]) * mmap.PAGESIZE
+
+
+@this_python()
+def test_large_zeros_take_no_memory_until_they_are_written():
+    numpy, _, _ = start()
+    size, before = (128 << 20) + 1000, resident_bytes()
+    for _ in range(2):
+        array = numpy.zeros(size, "uint8")
+        assert not array.any() and resident_bytes() - before < size // 2
+        array[:: 10 << 20] = array[-1] = 7
+        del array
+
+
+@this_python()
+def test_large_zeros_clear_a_files_pages_that_are_not_in_memory():
+    numpy, _, _ = start()
+    with open("memory", "w+b", buffering=0) as file:
+        file.write(b"\7" * (1 << 20))
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        address = ctypes.addressof(immortal(ctypes.c_char.from_buffer(mmap.mmap(file.fileno(), 0))))
+    allocator = cukeep.CallbackAllocator(lambda *_: address, lambda *_: None, device=cukeep.HOST)
+    cukeep.device_set_allocator(cukeep.HOST, allocator)
+    assert bytes(numpy.zeros(1 << 20, "uint8").data) == bytes(1 << 20)
 
 
 @this_python()
@@ -158,8 +199,6 @@ def test_arrays_work_once_exit_has_begun():
 
 @this_python()
 def test_arrays_work_after_a_default_that_is_written_in_python():
-    import ctypes
-
     numpy, _, _ = start()
 
     def allocate(size, stream):
