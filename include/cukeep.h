@@ -653,6 +653,11 @@ cukeep_status cukeep_allocator_trim(cukeep_allocator allocator, size_t keep);
  * the description in CUKEEP_ALLOCATOR, or "pool", and blocks as that does. So does the first after a reset. */
 cukeep_status cukeep_device_get_allocator(int32_t device, cukeep_allocator *out);
 
+/* Like cukeep_device_get_allocator, but lends cukeep's own id, which the caller must not destroy. It keeps nothing
+ * alive, and is STALE or RUNTIME_DOWN as soon as that allocator is no longer the default. So a framework's hook can
+ * keep it for all its allocations, and borrow again when one of them says so. */
+cukeep_status cukeep_device_borrow_allocator(int32_t device, cukeep_allocator *out);
+
 /* Replaces the device's default allocator; null goes back to CUKEEP_ALLOCATOR. The caller keeps its id. Live
  * allocations still return to the old one. Blocks only to release that. */
 cukeep_status cukeep_device_set_allocator(int32_t device, cukeep_allocator allocator);

@@ -249,6 +249,22 @@ CASE(the_default_is_replaced_under_live_allocations, on_both) {
     CHECK_EQ(statistics(default_allocator()).current_count, 0);
 }
 
+CASE(a_borrowed_default_works_until_it_is_replaced_and_keeps_nothing_alive, on_both) {
+    const cukeep_allocator first = GET(cukeep_device_borrow_allocator, device());
+    CHECK_EQ(GET(cukeep_device_borrow_allocator, device()).id, first.id);
+    char *const block = allocate(first, KIB);
+    CHECK_OK(cukeep_device_set_allocator(device(), {0}));
+    void *unused;
+    CHECK_EQ(cukeep_malloc(first, KIB, DEFAULT_STREAM, &unused), CUKEEP_ERROR_STALE);
+    release(block);
+    CHECK_OK(cukeep_flush());
+    CHECK_EQ(counters().live, 0);
+    // Even the mistake of destroying it only makes the next call build another.
+    CHECK_OK(cukeep_allocator_destroy(GET(cukeep_device_borrow_allocator, device())));
+    release(allocate(GET(cukeep_device_borrow_allocator, device()), KIB));
+    CHECK_OK(cukeep_device_set_allocator(device(), {0}));
+}
+
 CASE(the_default_is_replaced_while_other_threads_allocate, on_both) {
     on_threads(3, [](int thread) {
         for (int round = 0; round < 500; ++round) {

@@ -203,6 +203,7 @@ cdef extern from "cukeep.h" nogil:
     cukeep_status cukeep_allocator_destroy(cukeep_allocator allocator);
     cukeep_status cukeep_allocator_trim(cukeep_allocator allocator, size_t keep);
     cukeep_status cukeep_device_get_allocator(int32_t device, cukeep_allocator *out);
+    cukeep_status cukeep_device_borrow_allocator(int32_t device, cukeep_allocator *out);
     cukeep_status cukeep_device_set_allocator(int32_t device, cukeep_allocator allocator);
     cukeep_status cukeep_parse_size(int32_t device, const char *text, size_t *out);
     cukeep_status cukeep_allocator_create_limiting(cukeep_allocator upstream, size_t limit, cukeep_allocator *out);

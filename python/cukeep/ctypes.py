@@ -436,6 +436,10 @@ cukeep_device_get_allocator = _library.cukeep_device_get_allocator
 cukeep_device_get_allocator.argtypes = [_c.c_int32, _c.POINTER(cukeep_allocator)]
 cukeep_device_get_allocator.restype = cukeep_status
 
+cukeep_device_borrow_allocator = _library.cukeep_device_borrow_allocator
+cukeep_device_borrow_allocator.argtypes = [_c.c_int32, _c.POINTER(cukeep_allocator)]
+cukeep_device_borrow_allocator.restype = cukeep_status
+
 cukeep_device_set_allocator = _library.cukeep_device_set_allocator
 cukeep_device_set_allocator.argtypes = [_c.c_int32, cukeep_allocator]
 cukeep_device_set_allocator.restype = cukeep_status

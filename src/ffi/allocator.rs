@@ -242,6 +242,19 @@ pub unsafe extern "C" fn cukeep_device_get_allocator(device: i32, out: *mut cuke
     unsafe { convert::create("cukeep_device_get_allocator", out, |thread| default::get(thread, device)) }
 }
 
+/// Like cukeep_device_get_allocator, but lends cukeep's own id, which the caller must not destroy. It keeps nothing
+/// alive, and is STALE or RUNTIME_DOWN as soon as that allocator is no longer the default. So a framework's hook can
+/// keep it for all its allocations, and borrow again when one of them says so.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_device_borrow_allocator(device: i32, out: *mut cukeep_allocator) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::produce("cukeep_device_borrow_allocator", out, |thread| {
+            default::borrow(thread, device).map(Into::into)
+        })
+    }
+}
+
 /// Replaces the device's default allocator; null goes back to CUKEEP_ALLOCATOR. The caller keeps its id. Live
 /// allocations still return to the old one. Blocks only to release that.
 #[unsafe(no_mangle)]

@@ -23,13 +23,23 @@ static IS_BUILDING: PerProcess<AtomicBool> = PerProcess::new(AtomicBool::default
 
 /// A new id for the device's default allocator.
 pub fn get(thread: &Thread, ordinal: i32) -> Result<Id> {
+    with_live(thread, ordinal, |id| release::clone(thread, id))
+}
+
+/// The id that ends when the default is replaced.
+pub fn borrow(thread: &Thread, ordinal: i32) -> Result<Id> {
+    with_live(thread, ordinal, |id| Allocator::find(thread, id).map(|_| id))
+}
+
+/// Builds the default anew for as long as `take` finds its id dead.
+fn with_live(thread: &Thread, ordinal: i32, take: impl Fn(Id) -> Result<Id>) -> Result<Id> {
     // Notices a reset, which takes the old default with it.
     Device::open(thread, ordinal)?;
     loop {
         let current = DEFAULTS.get().lock().get(&ordinal).map(OwnedId::id);
-        match current.map(|id| release::clone(thread, id)) {
+        match current.map(&take) {
             Some(Err(error)) if matches!(error.status, Status::Stale | Status::RuntimeDown) => {}
-            Some(cloned) => return cloned,
+            Some(taken) => return taken,
             None => {}
         }
         let is_unchanged = |defaults: &IntMap<i32, OwnedId>| defaults.get(&ordinal).map(OwnedId::id) == current;

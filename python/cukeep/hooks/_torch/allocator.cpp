@@ -18,6 +18,8 @@ using c10::CachingAllocator::format_size;
 
 // How long to wait for queued frees once the device has done its work. Only an unrelated release can use it up.
 constexpr uint32_t FLUSH_MILLISECONDS = 2000;
+// Each further attempt needs another thread to have replaced the default allocator, or borrowed the stream, meanwhile.
+constexpr int MAX_ATTEMPTS = 100;
 constexpr char WAY_OUT[] = " Create the tensor inside `with torch.cuda.use_mem_pool(pool):`, where `pool` is a "
                            "torch.cuda.MemPool, and PyTorch's own allocator serves it.";
 
@@ -33,8 +35,8 @@ bool is_external(c10::cuda::CUDAStream stream) {
 }
 
 // cukeep refuses a green context's stream, and everything once exit has begun. PyTorch's allocator takes both.
-bool is_refusal(const cukeep::error &error) {
-    return error.status() == CUKEEP_ERROR_INVALID_ARGUMENT || error.status() == CUKEEP_ERROR_EXITING;
+bool is_refusal(cukeep_status status) {
+    return status == CUKEEP_ERROR_INVALID_ARGUMENT || status == CUKEEP_ERROR_EXITING;
 }
 
 class Allocator final : public Forwarding {
@@ -101,7 +103,7 @@ public:
         } catch (const cukeep::error &error) {
             // After these the memory is never handed out again.
             if (error.status() == CUKEEP_ERROR_EXITING || error.status() == CUKEEP_ERROR_RUNTIME_DOWN) return;
-            TORCH_CHECK(false, "record_stream: ", error.what(), ".", is_refusal(error) ? WAY_OUT : "");
+            TORCH_CHECK(false, "record_stream: ", error.what(), ".", is_refusal(error.status()) ? WAY_OUT : "");
         }
     }
 
@@ -112,14 +114,13 @@ public:
         for (DeviceIndex index = 0; index < DeviceIndex(devices.size()); ++index) {
             // As in PyTorch, nothing goes back while a pool is open, since that may be for a capture.
             const std::lock_guard guard(lock);
-            if (devices[index].source && devices[index].open_pools.empty()) used.push_back(index);
+            if (devices[index].allocator.id && devices[index].open_pools.empty()) used.push_back(index);
         }
         if (cukeep_is_exiting()) return;
         const auto trim = [&] {
             for (DeviceIndex index : used) {
-                const std::shared_ptr<Source> source = current_source(index);
                 cukeep::check(cukeep_device_trim(index));
-                update_chunks(index, *source);
+                refresh(index);
             }
         };
         trim();
@@ -147,7 +148,9 @@ public:
     // cuDNN sizes its workspace by this.
     void cacheInfo(DeviceIndex device, size_t *largest) override {
         native.cacheInfo(device, largest);
-        if (const auto source = known_source(device)) *largest = std::max(*largest, source->largest_free());
+        cukeep_pool_usage usage{sizeof usage, 0, 0, 0};
+        cukeep_allocator_get_pool_usage(allocator_of(device), &usage);
+        *largest = std::max<size_t>(*largest, usage.largest_free);
     }
 
     cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device, size_t size,
@@ -203,7 +206,7 @@ public:
 
     DeviceStats getDeviceStats(DeviceIndex device) override {
         const DeviceStats of_native = native.getDeviceStats(device);
-        notice_chunks(device);
+        refresh_if_changed(device);
         const std::lock_guard guard(lock);
         DeviceStats stats = devices[device].ledger.stats;
         stats.active = stats.allocation;
@@ -216,7 +219,7 @@ public:
 
     void resetPeakStats(DeviceIndex device) override {
         native.resetPeakStats(device);
-        notice_chunks(device);
+        refresh_if_changed(device);
         const std::lock_guard guard(lock);
         devices[device].ledger.reset(&c10::CachingAllocator::Stat::reset_peak);
     }
@@ -257,7 +260,7 @@ public:
         std::vector<SegmentInfo> segments;
         std::vector<std::vector<TraceEntry>> histories;
         for (DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
-            if (const auto source = known_source(index)) update_chunks(index, *source);
+            if (allocator_of(index).id) refresh(index);
             const std::lock_guard guard(lock);
             const Ledger &ledger = devices[index].ledger;
             if (with_history) histories.emplace_back(ledger.history.begin(), ledger.history.end());
@@ -290,9 +293,6 @@ private:
                 cause = failure.cause;
             } catch (const c10::OutOfMemoryError &) {
                 cause = "The request was for PyTorch's own allocator, which serves graphs and MemPools";
-            } catch (const cukeep::error &error) {
-                TORCH_CHECK(error.status() == CUKEEP_ERROR_OUT_OF_MEMORY, error.what());
-                cause = error.what();
             }
             // cukeep waits only briefly for the device, and each allocator may be keeping what the other lacks.
             emptyCache({0, 0});
@@ -306,40 +306,65 @@ private:
     void *from_cukeep(size_t size, DeviceIndex index, cudaStream_t stream, bool is_lasting,
                       const std::optional<Caller> &caller) {
         Device &device = devices[index];
-        std::unique_lock guard(lock);
-        if (device.ledger.allocated() + round_up(size) > device.allowed) throw over_fraction();
-        for (const auto &[pool, takes] : device.open_pools) {
-            if (takes(stream)) return nullptr;
-        }
-        guard.unlock();
-        if (!is_lasting || cukeep_is_exiting()) return nullptr;
-
-        const std::shared_ptr<Source> source = current_source(index);
-        std::pair<cukeep::buffer, uintptr_t> taken;
-        try {
-            taken = source->allocate(size, id_of(*source, index, stream));
-        } catch (const cukeep::error &error) {
-            if (is_refusal(error)) return nullptr;
-            throw;
-        }
-        Block block{taken.second, size, stream, caller ? caller->stack : nullptr, taken.first, index, false};
-        guard.lock();
-        if (!device.ledger.is_in_chunks(block.range())) {
-            guard.unlock();
-            std::vector<Range> chunks = source->chunks();
-            guard.lock();
-            const size_t before = total_size(device.ledger.chunks()), after = total_size(chunks);
-            if (after > before && device.ledger.reserved() + after - before > device.allowed) {
-                guard.unlock();
-                throw over_fraction();
+        for (int attempt = 1;; ++attempt) {
+            std::unique_lock guard(lock);
+            if (device.ledger.allocated() + round_up(size) > device.allowed) throw over_fraction();
+            for (const auto &[pool, takes] : device.open_pools) {
+                if (takes(stream)) return nullptr;
             }
-            if (device.source == source) device.ledger.set_chunks(std::move(chunks), index, stream, caller);
+            const auto known = device.streams.find(stream);
+            const bool is_known = known != device.streams.end();
+            if (!is_known && !is_lasting) return nullptr;
+            const cukeep_allocator allocator = device.allocator;
+            const cukeep_stream on = is_known ? known->second.get() : cukeep_stream{0};
+            guard.unlock();
+
+            Block block{0, size, stream, nullptr, {}, index, false};
+            cukeep_status status = is_known ? take(allocator, on, block) : CUKEEP_ERROR_STALE;
+            if (status == CUKEEP_OK) return enter(std::move(block), caller);
+            if ((status == CUKEEP_ERROR_STALE || status == CUKEEP_ERROR_RUNTIME_DOWN) && attempt < MAX_ATTEMPTS) {
+                refresh(index);
+                void *unused;
+                const bool is_live = is_known && cukeep_stream_native(on, &unused) == CUKEEP_OK;
+                status = is_live ? CUKEEP_OK : borrow_stream(index, stream);
+            }
+            if (is_refusal(status)) return nullptr;
+            if (status == CUKEEP_ERROR_OUT_OF_MEMORY) throw OutOfMemory{cukeep_last_error()};
+            TORCH_CHECK(status == CUKEEP_OK, cukeep_last_error());
+        }
+    }
+
+    // Sizes in multiples of ALIGNMENT keep a pool aligned, so only one that has other users ever needs the padding.
+    static cukeep_status take(cukeep_allocator allocator, cukeep_stream stream, Block &block) {
+        for (size_t padding = 0;; padding = ALIGNMENT) {
+            void *data = nullptr;
+            cukeep_status status = cukeep_buffer_create(allocator, block.range().size + padding, stream, &block.buffer);
+            if (status != CUKEEP_OK) return status;
+            status = cukeep_buffer_data(block.buffer, &data);
+            block.address = round_up(reinterpret_cast<uintptr_t>(data));
+            if (status == CUKEEP_OK && (padding || block.address == reinterpret_cast<uintptr_t>(data))) return status;
+            cukeep_buffer_destroy(block.buffer);
+            if (status != CUKEEP_OK) return status;
+        }
+    }
+
+    // Enters a new block in the ledger, with the chunk that the pool may have added for it.
+    static void *enter(Block block, const std::optional<Caller> &caller) {
+        cukeep::buffer unless_entered(block.buffer);
+        const Device &device = devices[block.device];
+        std::unique_lock guard(lock);
+        if (!device.ledger.is_in_chunks(block.range())) {
+            const size_t allowed = device.allowed;
+            guard.unlock();
+            if (!refresh(block.device, allowed, block.stream, caller)) throw over_fraction();
+            guard.lock();
             block.is_segment = !device.ledger.is_in_chunks(block.range());
             if (block.is_segment) note(TraceEntry::SEGMENT_ALLOC, block, caller);
         }
         void *const pointer = reinterpret_cast<void *>(block.address);
+        if (caller) block.stack = caller->stack;
         blocks[pointer] = block;
-        static_cast<void>(taken.first.release());
+        static_cast<void>(unless_entered.release());
         note(TraceEntry::ALLOC, block, caller);
         report(block, 1, guard);
         return pointer;

@@ -1,4 +1,4 @@
-// The allocator's state: a source and a ledger for each device, and the live blocks, all under one lock.
+// The allocator's state: what it has borrowed and a ledger for each device, and the live blocks, all under one lock.
 //
 // Neither allocator is called under the lock: cukeep may run Python, and PyTorch's reports to the ledger under its own.
 #ifndef CUKEEP_TORCH_DEVICES_H
@@ -6,7 +6,9 @@
 
 #include "forwarding.h"
 #include "ledger.h"
-#include "source.h"
+
+#include <c10/util/flat_hash_map.h>
+#include <cukeep.hpp>
 
 #include <mutex>
 #include <optional>
@@ -14,8 +16,13 @@
 namespace cukeep_torch {
 
 struct Device {
-    std::shared_ptr<Source> source;
+    // cukeep's own id of the default allocator, which ends when that is replaced. Null before the first tensor.
+    cukeep_allocator allocator{};
+    // PyTorch never destroys its own streams, so these are borrowed for good.
+    ska::flat_hash_map<void *, cukeep::stream> streams;
     Ledger ledger;
+    // How many threads have set out to list the pool's chunks, and which of them listed those in the ledger.
+    uint64_t listings = 0, latest_listing = 0;
     // The private pools that are taking allocations, each with its test of a stream.
     std::vector<std::pair<PoolId, std::function<bool(cudaStream_t)>>> open_pools;
     // From set_per_process_memory_fraction.
@@ -40,57 +47,74 @@ inline void note(TraceEntry::Action action, const Block &block, const std::optio
     devices[block.device].ledger.note(action, block.device, range, block.stream, caller);
 }
 
-inline std::shared_ptr<Source> known_source(DeviceIndex device) {
-    const std::lock_guard guard(lock);
-    return devices.at(device).source;
+// By address. There are none without a pool.
+inline std::vector<Range> chunks_of(cukeep_allocator allocator) {
+    std::vector<cukeep_allocation> list;
+    for (size_t count = 256; count != list.size();) {
+        const size_t capacity = count;
+        list.resize(capacity);
+        if (cukeep_allocator_list_chunks(allocator, list.data(), capacity, &count) != CUKEEP_OK) count = 0;
+        list.resize(std::min(count, capacity));
+    }
+    std::vector<Range> chunks;
+    for (const auto &[pointer, size] : list) chunks.push_back({reinterpret_cast<uintptr_t>(pointer), size});
+    return chunks;
 }
 
-// The program may replace the default allocator at any time.
-inline std::shared_ptr<Source> current_source(DeviceIndex index) {
-    cukeep::allocator allocator = cukeep::make<cukeep_device_get_allocator>(index);
-    const uint64_t first_id = cukeep::get<cukeep_get_first_id>(allocator.id());
-    if (auto known = known_source(index); known && known->first_id == first_id) return known;
-    const auto source = std::make_shared<Source>(std::move(allocator), first_id);
-    std::vector<Range> chunks = source->chunks();
-    std::shared_ptr<Source> replaced;
-    const std::lock_guard guard(lock);
-    Device &device = devices[index];
-    if (device.source && device.source->first_id == first_id) return device.source;
-    replaced = std::exchange(device.source, source);
-    device.ledger.set_chunks(std::move(chunks), index, nullptr, {});
+// Brings the allocator and its chunks up to date. False, with no change, if the pool has grown past `limit`.
+inline bool refresh(DeviceIndex index, size_t limit = SIZE_MAX, void *stream = nullptr,
+                    const std::optional<Caller> &caller = {}) {
+    Device &device = devices.at(index);
+    std::unique_lock guard(lock);
+    const uint64_t listing = ++device.listings;
+    guard.unlock();
+    cukeep_allocator allocator;
+    const cukeep_status status = cukeep_device_borrow_allocator(index, &allocator);
+    if (status == CUKEEP_ERROR_EXITING) return true;
+    TORCH_CHECK(status == CUKEEP_OK, cukeep_last_error());
+    std::vector<Range> chunks = chunks_of(allocator);
+    guard.lock();
+    if (listing < device.latest_listing) return true;
+    const size_t before = total_size(device.ledger.chunks()), after = total_size(chunks);
+    const bool is_same = allocator.id == device.allocator.id;
+    if (is_same && after > before && device.ledger.reserved() + after - before > limit) return false;
+    device.latest_listing = listing;
+    device.allocator = allocator;
+    device.ledger.set_chunks(std::move(chunks), index, stream, caller);
+    if (is_same) return true;
     for (auto &[pointer, block] : blocks) {
-        if (block.device != index || block.is_segment == !device.ledger.is_in_chunks(block.range())) continue;
+        if (block.device != index || block.is_segment != device.ledger.is_in_chunks(block.range())) continue;
         block.is_segment = !block.is_segment;
         note(block.is_segment ? TraceEntry::SEGMENT_ALLOC : TraceEntry::SEGMENT_FREE, block, {});
     }
-    return source;
+    return true;
 }
 
-inline cukeep_stream id_of(Source &source, DeviceIndex device, cudaStream_t stream) {
-    std::unique_lock guard(lock);
-    if (const auto found = source.streams.find(stream); found != source.streams.end()) return found->second;
-    guard.unlock();
-    cukeep::stream borrowed = cukeep::make<cukeep_stream_borrow>(device, stream, 0);
-    cukeep_set_label(borrowed.id(), "PyTorch's");
-    const std::lock_guard again(lock);
-    cukeep::stream &kept = source.streams[stream];
-    if (!kept) kept = std::move(borrowed);
-    return kept;
-}
-
-inline void update_chunks(DeviceIndex index, const Source &source) {
-    std::vector<Range> chunks = source.chunks();
+inline cukeep_allocator allocator_of(DeviceIndex device) {
     const std::lock_guard guard(lock);
-    if (devices[index].source.get() == &source) devices[index].ledger.set_chunks(std::move(chunks), index, nullptr, {});
+    return devices.at(device).allocator;
 }
 
 // The pool also changes without a tensor: it returns outgrown chunks, and other frameworks share it.
-inline void notice_chunks(DeviceIndex index) {
-    const auto source = known_source(index);
-    if (!source) return;
-    const size_t reserved = source->reserved();
+inline void refresh_if_changed(DeviceIndex device) {
+    const cukeep_allocator allocator = allocator_of(device);
+    cukeep_pool_usage usage{offsetof(cukeep_pool_usage, largest_free), 0, 0, 0};
+    if (allocator.id) cukeep_allocator_get_pool_usage(allocator, &usage);
     std::unique_lock guard(lock);
-    if (total_size(devices[index].ledger.chunks()) != reserved) guard.unlock(), update_chunks(index, *source);
+    const bool has_changed = total_size(devices[device].ledger.chunks()) != usage.reserved;
+    guard.unlock();
+    if (has_changed) refresh(device);
+}
+
+// Borrows a stream for the first time, or again after a reset or a shutdown has taken it.
+inline cukeep_status borrow_stream(DeviceIndex device, cudaStream_t stream) {
+    cukeep_stream id;
+    if (const cukeep_status status = cukeep_stream_borrow(device, stream, 0, &id)) return status;
+    cukeep::stream borrowed(id);
+    cukeep_set_label(borrowed.id(), "PyTorch's");
+    const std::lock_guard guard(lock);
+    std::swap(devices[device].streams[stream], borrowed);
+    return CUKEEP_OK;
 }
 
 // Under the lock.
