@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import threading
+import warnings
 import weakref
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int, c_size_t, c_void_p
 from types import SimpleNamespace
@@ -501,7 +502,7 @@ def test_cupy_keeps_the_stream_of_a_live_array_through_finalization():
     cupy.stream = None
 
 
-def test_torch_is_given_all_four_functions_once():
+def test_a_torch_that_cannot_be_built_for_is_given_all_four_functions_once():
     given, changes = {}, []
 
     def pluggable(path, *names):
@@ -513,11 +514,15 @@ def test_torch_is_given_all_four_functions_once():
         return SimpleNamespace(allocator=lambda: inner)
 
     memory = SimpleNamespace(CUDAPluggableAllocator=pluggable, change_current_allocator=changes.append)
-    sys.modules["torch"] = SimpleNamespace(cuda=SimpleNamespace(memory=memory))
+    about = {"__file__": "torch.py", "__version__": "2.1", "version": SimpleNamespace(cuda=None)}
+    sys.modules["torch"] = SimpleNamespace(cuda=SimpleNamespace(memory=memory), **about)
     from cukeep.hooks import torch
 
-    torch.enable()
-    torch.enable()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.enable()
+        torch.enable()
+    assert [each.category for each in caught] == [RuntimeWarning]
     in_use, stream = default(), UnprotectedStream()
     pointer = CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)(given["malloc"])(MIB, 0, None)
     resume = block(stream.native.value)

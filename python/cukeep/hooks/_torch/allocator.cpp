@@ -86,7 +86,8 @@ public:
         note(TraceEntry::FREE_COMPLETED, block, caller);
         if (block.is_segment) note(TraceEntry::SEGMENT_FREE, block, caller);
         report(block, -1, guard);
-        cukeep_buffer_destroy(block.buffer);
+        // A pool takes its block back at once. Any other free may wait for the device, and so is queued.
+        block.is_segment ? cukeep_destroy_later(block.buffer.id) : cukeep_buffer_destroy(block.buffer);
     }
 
     void recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream stream) override {
@@ -181,6 +182,10 @@ public:
 
     void beginAllocateToPool(DeviceIndex device, PoolId pool, std::function<bool(cudaStream_t)> takes) override {
         native.beginAllocateToPool(device, pool, takes);
+        // A capture begins next on the current stream. If cukeep knows that one, it holds back what would break it.
+        if (const auto stream = c10::cuda::getCurrentCUDAStream(device); !is_external(stream)) {
+            borrow_stream(device, stream.stream());
+        }
         const std::lock_guard guard(lock);
         devices[device].open_pools.emplace_back(pool, std::move(takes));
     }
@@ -312,21 +317,17 @@ private:
             for (const auto &[pool, takes] : device.open_pools) {
                 if (takes(stream)) return nullptr;
             }
-            const auto known = device.streams.find(stream);
-            const bool is_known = known != device.streams.end();
-            if (!is_known && !is_lasting) return nullptr;
             const cukeep_allocator allocator = device.allocator;
-            const cukeep_stream on = is_known ? known->second.get() : cukeep_stream{0};
+            const cukeep_stream on = device.id_of(stream);
+            if (!on.id && !is_lasting) return nullptr;
             guard.unlock();
 
             Block block{0, size, stream, nullptr, {}, index, false};
-            cukeep_status status = is_known ? take(allocator, on, block) : CUKEEP_ERROR_STALE;
+            cukeep_status status = allocator.id && on.id ? take(allocator, on, block) : CUKEEP_ERROR_STALE;
             if (status == CUKEEP_OK) return enter(std::move(block), caller);
             if ((status == CUKEEP_ERROR_STALE || status == CUKEEP_ERROR_RUNTIME_DOWN) && attempt < MAX_ATTEMPTS) {
                 refresh(index);
-                void *unused;
-                const bool is_live = is_known && cukeep_stream_native(on, &unused) == CUKEEP_OK;
-                status = is_live ? CUKEEP_OK : borrow_stream(index, stream);
+                status = borrow_stream(index, stream);
             }
             if (is_refusal(status)) return nullptr;
             if (status == CUKEEP_ERROR_OUT_OF_MEMORY) throw OutOfMemory{cukeep_last_error()};

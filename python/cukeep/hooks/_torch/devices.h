@@ -27,6 +27,12 @@ struct Device {
     std::vector<std::pair<PoolId, std::function<bool(cudaStream_t)>>> open_pools;
     // From set_per_process_memory_fraction.
     size_t allowed = SIZE_MAX;
+
+    // Null if it has not been borrowed.
+    cukeep_stream id_of(cudaStream_t stream) const {
+        const auto found = streams.find(stream);
+        return found == streams.end() ? cukeep_stream{0} : found->second.get();
+    }
 };
 
 // These are never destroyed, since frees come until the process ends.
@@ -106,13 +112,16 @@ inline void refresh_if_changed(DeviceIndex device) {
     if (has_changed) refresh(device);
 }
 
-// Borrows a stream for the first time, or again after a reset or a shutdown has taken it.
+// Borrows a stream, unless it has an id that no reset or shutdown has taken.
 inline cukeep_status borrow_stream(DeviceIndex device, cudaStream_t stream) {
-    cukeep_stream id;
+    std::unique_lock guard(lock);
+    cukeep_stream id = devices[device].id_of(stream);
+    guard.unlock();
+    if (void *unused; id.id && cukeep_stream_native(id, &unused) == CUKEEP_OK) return CUKEEP_OK;
     if (const cukeep_status status = cukeep_stream_borrow(device, stream, 0, &id)) return status;
     cukeep::stream borrowed(id);
     cukeep_set_label(borrowed.id(), "PyTorch's");
-    const std::lock_guard guard(lock);
+    const std::lock_guard again(lock);
     std::swap(devices[device].streams[stream], borrowed);
     return CUKEEP_OK;
 }
