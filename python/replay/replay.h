@@ -25,7 +25,7 @@ struct Step {
     // An index into the streams.
     uint64_t stream;
     // For the report and the plot.
-    uint64_t line, live;
+    uint64_t place, live;
 };
 
 // Charges the allocations from now on to an account. A free goes to the account of its allocation.

@@ -5,6 +5,7 @@ import re
 from cukeep._commands.console import visible
 
 ALLOCATE, FREE, FAILURE = "allocate", "free", "allocate failure"
+ACTIONS = {ALLOCATE: ALLOCATE, FREE: FREE, "deallocate": FREE, FAILURE: FAILURE}
 
 # A spreadsheet keeps 15 digits of a number, so a longer one may have been rounded.
 ADDRESS = re.compile(r"0x[0-9a-f]{1,16}|[0-9]{1,15}")
@@ -30,9 +31,9 @@ def unreadable(column: str, cell: str, expected: str) -> ValueError:
 
 
 def action(cell: str) -> str:
-    if (text := tidy(cell)) not in (ALLOCATE, FREE, FAILURE):
+    if (text := tidy(cell)) not in ACTIONS:
         raise fault("action", cell, f"is not {ALLOCATE}, {FREE} or {FAILURE}")
-    return text
+    return ACTIONS[text]
 
 
 def address(column: str, cell: str) -> int:

@@ -1,4 +1,4 @@
-"""Pairs each free of a log with its allocation, and makes batches of steps for the native loop."""
+"""Pairs each free of a recording with its allocation, and makes batches of steps for the native loop."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ from array import array
 from collections.abc import Iterator
 
 from cukeep._commands.replay.cells import ALLOCATE, FREE
-from cukeep._commands.replay.log import Log
+from cukeep._commands.replay.recording import Recording
 
 BATCH = 16384
 # The words of a Step in python/replay/replay.h.
 WORDS = 5
-SLOT, SIZE, STREAM, LINE, LIVE = range(WORDS)
+SLOT, SIZE, STREAM, PLACE, LIVE = range(WORDS)
 CU_STREAM_LEGACY = 1
 
 
 class Ledger:
     """Its memory grows with the allocations that are live at once and with the streams, but not with the rows."""
 
-    def __init__(self, log: Log) -> None:
-        self.log = log
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
         self.rows = self.allocations = self.live = self.peak = self.slots = 0
         # The index of each stream, in order of appearance.
         self.streams: dict[int, int] = {}
@@ -28,11 +28,11 @@ class Ledger:
         self._vacant: list[int] = []
 
     def batches(self) -> Iterator[array[int]]:
-        rows, outstanding, vacant, streams = self.log.rows(), self._outstanding, self._vacant, self.streams
+        rows, outstanding, vacant, streams = self.recording.rows(), self._outstanding, self._vacant, self.streams
         while True:
             steps: list[int] = []
             count, live = 0, self.live
-            for line, action, pointer, size, stream in itertools.islice(rows, BATCH):
+            for place, action, pointer, size, stream in itertools.islice(rows, BATCH):
                 count += 1
                 if action == ALLOCATE and size and pointer and pointer not in outstanding:
                     slot = vacant.pop() if vacant else len(outstanding)
@@ -44,7 +44,7 @@ class Ledger:
                 elif action == FREE and pointer in outstanding:
                     slot, allocated = outstanding.pop(pointer)
                     if size != allocated:
-                        self.log.warn("a free has another size than its allocation, whose size is used")
+                        self.recording.warn("a free has another size than its allocation, whose size is used")
                     vacant.append(slot)
                     live -= allocated
                     size = 0
@@ -53,7 +53,7 @@ class Ledger:
                     continue
                 if stream == CU_STREAM_LEGACY:
                     stream = 0
-                steps += slot, size, streams.setdefault(stream, len(streams)), line, live
+                steps += slot, size, streams.setdefault(stream, len(streams)), place, live
             if not count:
                 return
             self.rows, self.live, self.slots = self.rows + count, live, len(outstanding) + len(vacant)
@@ -61,16 +61,16 @@ class Ledger:
 
     def _note_peak(self, live: int) -> None:
         if live >= 1 << 64:
-            raise self.log.refusal("more bytes are live than 64 bits can address, so a size is wrong")
+            raise self.recording.refusal("more bytes are live than 64 bits can address, so a size is wrong")
         self.peak = live
 
     def _pass_over(self, action: str, pointer: int, size: int) -> None:
         if action not in (ALLOCATE, FREE):
-            self.log.warn("an allocation failed in the logged run, and is not replayed")
+            self.recording.warn("an allocation failed in the logged run, and is not replayed")
         elif action == FREE and pointer and size:
-            self.log.warn("a free has no allocation before it, and is not replayed")
+            self.recording.warn("a free has no allocation before it, and is not replayed")
         elif action == ALLOCATE and size and pointer:
             causes = "rows are missing or sorted, or the logs of several runs are joined"
-            raise self.log.refusal(f"{pointer:#x} is allocated again without a free, so {causes}")
+            raise self.recording.refusal(f"{pointer:#x} is allocated again without a free, so {causes}")
         elif action == ALLOCATE and size:
-            raise self.log.refusal(f"{size} bytes are allocated at a null pointer")
+            raise self.recording.refusal(f"{size} bytes are allocated at a null pointer")

@@ -6,34 +6,34 @@ import csv
 import io
 import itertools
 import operator
+import os
 import re
 from collections.abc import Iterator
 
 from cukeep._commands.console import Refusal, counted
 from cukeep._commands.replay import cells
+from cukeep._commands.replay.recording import Recording, Row
 
 COLUMNS = ("action", "pointer", "size", "stream")
 HEADER = "Thread,Time,Action,Pointer,Size,Stream"
+SNAPSHOTS = "a PyTorch snapshot must be the pickle that _dump_snapshot writes"
 DELIMITERS = ",;\t|"
 LONGEST_LINE = 65536
 MOST_TITLE_LINES = 1000
 # How much may pass without a row. A spreadsheet can pad a log with blank rows to its own limit, which is this one.
 MAX_GAP_LINES, MAX_GAP_CHARACTERS = 1 << 20, 1 << 25
-LOOKS_LIKE_A_ROW = re.compile(r"\b(allocate|free)\W+0x", re.IGNORECASE)
+LOOKS_LIKE_A_ROW = re.compile(r"\b(allocate|deallocate|free)\W+0x", re.IGNORECASE)
 # Action, pointer and size as the loggers write them, which needs none of the care of `cells`.
-UNTOUCHED = re.compile(r"(?:allocate|free),0x[0-9a-f]{1,16},[0-9]{1,18}")
-
-# The line, the action, the pointer, the size and the stream.
-Row = tuple[int, str, int, int, int]
+UNTOUCHED = re.compile(r"(?:allocate|deallocate|free),0x[0-9a-f]{1,16},[0-9]{1,18}")
 
 
-class Log:
+class Log(Recording):
+    unit, axis = "line", "Line of the log"
+
     def __init__(self, name: str, source: io.BufferedReader) -> None:
         """Reads up to the header."""
-        self.name = name
-        self.line = 0
-        # For each kind of warning: its first line, and how many there are.
-        self._warnings: dict[str, list[int]] = {}
+        super().__init__(name)
+        self._source = source
         self._is_unterminated = False
         self._characters = 0
         # The lines and characters up to the latest row.
@@ -50,30 +50,27 @@ class Log:
             raise self._not_text() from None
         self._pick = operator.itemgetter(*map(self._header.index, COLUMNS))
 
-    def refusal(self, complaint: object) -> Refusal:
-        return Refusal(f"{self.name}, line {self.line}: {complaint}")
+    def extent(self, rows: int) -> str:
+        return counted(rows, "row")
 
-    def warn(self, complaint: str, line: int = 0) -> None:
-        self._warnings.setdefault(complaint, [line or self.line, 0])[1] += 1
-
-    def warnings(self) -> Iterator[str]:
-        for complaint, (line, count) in self._warnings.items():
-            more = f" and {count - 1:,} more" if count > 1 else ""
-            yield f"{self.name}, line {line}{more}: {complaint}"
+    def fraction_done(self) -> float | None:
+        size = self._source.seekable() and os.fstat(self._source.fileno()).st_size
+        return self._source.tell() / size if size else None
 
     def _not_text(self) -> Refusal:
-        return Refusal(f"{self.name} is not CSV text; save a workbook as CSV, and decompress an archive into a pipe")
+        advice = "save a workbook as CSV, and decompress an archive into a pipe"
+        return Refusal(f"{self.name} is not CSV text; {advice}; {SNAPSHOTS}")
 
     def _count(self, text: str) -> None:
         self._characters += len(text)
         lines, characters = self._gap_start
-        if self.line - lines > MAX_GAP_LINES or self._characters - characters > MAX_GAP_CHARACTERS:
+        if self.place - lines > MAX_GAP_LINES or self._characters - characters > MAX_GAP_CHARACTERS:
             limit = f"{MAX_GAP_LINES:,} lines or {MAX_GAP_CHARACTERS:,} characters"
             raise self.refusal(f"over {limit} have passed without a row; if this is a log, cut off what pads it")
 
     def _read_lines(self, text: io.TextIOWrapper) -> Iterator[str]:
         while line := text.readline(LONGEST_LINE):
-            self.line += 1
+            self.place += 1
             self._count(line)
             if line[-1] != "\n":
                 # A crash can also leave half a character, or zeros where the file system had not written yet.
@@ -82,12 +79,13 @@ class Log:
                         raise self._not_text()
                     self._count(rest)
                 if len(line := line.rstrip("\0\ufffd")) == LONGEST_LINE:
-                    raise self.refusal(f"it has over {LONGEST_LINE:,} characters, so this is no allocation log")
+                    complaint = f"it has over {LONGEST_LINE:,} characters, so this is no allocation log"
+                    raise self.refusal(f"{complaint}; {SNAPSHOTS}" if self.place == 1 else complaint)
                 self._is_unterminated = True
             yield line
 
     def _find_header(self) -> tuple[str, list[str]]:
-        is_empty, nearest = True, Refusal(f"{self.name} has no header; a log begins with {HEADER}")
+        is_empty, nearest = True, Refusal(f"{self.name} has no header; a log begins with {HEADER}, and {SNAPSHOTS}")
         for line in itertools.islice(self._lines, MOST_TITLE_LINES):
             if "\0" in line:
                 raise self._not_text()
@@ -119,11 +117,11 @@ class Log:
                 if len(row) == width and not self._is_unterminated:
                     action, pointer, size, stream = pick(row)
                     if stream in streams and is_untouched(f"{action},{pointer},{size}"):
-                        self._gap_start = self.line, self._characters
-                        yield self.line, action, int(pointer, 16), int(size), streams[stream]
+                        self._gap_start = self.place, self._characters
+                        yield self.place, cells.ACTIONS[action], int(pointer, 16), int(size), streams[stream]
                         continue
                 if parsed := self._parse(row, reader):
-                    self._gap_start = self.line, self._characters
+                    self._gap_start = self.place, self._characters
                     yield parsed
         except csv.Error as error:
             raise self.refusal(f"it is not CSV ({error}); look for an open quote or binary data up to here") from None
@@ -144,7 +142,7 @@ class Log:
         if not all(tidied) or tidied[-1] == "0x":
             self._leave_out_if_last(row, COLUMNS[tidied.index("") if "" in tidied else -1], rest)
             return None
-        parsed = self.line, cells.action(action), cells.address("pointer", pointer), self._sizes.read(size)
+        parsed = self.place, cells.action(action), cells.address("pointer", pointer), self._sizes.read(size)
         number = cells.address("stream", stream)
         if self._is_unterminated and self._header[-1] == "stream":
             if stream not in self._streams:
@@ -157,9 +155,9 @@ class Log:
 
     def _leave_out_if_last(self, row: list[str], missing: str, rest: Iterator[list[str]]) -> None:
         """A spreadsheet pads a line that was cut off and ends it, so the sign of a cut is that nothing follows."""
-        line, taken = self.line, sum(cell.rstrip("\n").count("\n") for cell in row)
+        line, taken = self.place, sum(cell.rstrip("\n").count("\n") for cell in row)
         if taken or not all(map(is_blank, rest)):
-            self.line = line - taken
+            self.place = line - taken
             raise ValueError("a quote is never closed" if taken else f"it has no {missing}")
         self.warn("the last line is cut off, and is left out", line)
 

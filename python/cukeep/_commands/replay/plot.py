@@ -1,4 +1,4 @@
-"""Draws live and reserved bytes over the lines of a log."""
+"""Draws live and reserved bytes over the course of a recording."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from cukeep._commands.console import Refusal, binary_unit, visible
-from cukeep._commands.replay.ledger import LINE, LIVE, WORDS
+from cukeep._commands.replay.ledger import LIVE, PLACE, WORDS
+from cukeep._commands.replay.recording import Recording
 from cukeep._commands.replay.trial import Trial
 
 FORMATS = ("svg", "png", "pdf")
@@ -49,39 +50,45 @@ class Plot:
         except ImportError as error:
             raise Refusal(f"--plot needs matplotlib ({error}); pip install 'cukeep[plot]'") from None
         self._trials = trials
-        self._lines, self._live = Envelope(), Envelope()
+        self._places, self._live, self._baseline = Envelope(), Envelope(), Envelope()
         self._footprints = [Envelope() for _ in trials]
 
-    def extend(self, steps: array[int], footprints: Sequence[array[int]]) -> None:
-        self._lines.extend(steps[LINE::WORDS])
+    def extend(self, recording: Recording, steps: array[int], footprints: Sequence[array[int]]) -> None:
+        self._places.extend(steps[PLACE::WORDS])
+        if baseline := recording.baseline:
+            self._baseline.extend(array("Q", (baseline.reserved[place] for place in steps[PLACE::WORDS])))
         self._live.extend(steps[LIVE::WORDS])
         for envelope, values in zip(self._footprints, footprints):
             envelope.extend(values)
 
-    def save(self, title: str, path: str, file_format: str) -> None:
+    def save(self, recording: Recording, path: str, file_format: str) -> None:
         import matplotlib
         from matplotlib.figure import Figure
         from matplotlib.ticker import MaxNLocator
 
-        lines = self._lines.points
-        factor, unit = binary_unit(max(self._live.points + [trial.account.peak for trial in self._trials]))
+        places = self._places.points
+        peaks = [trial.account.peak for trial in self._trials]
+        factor, unit = binary_unit(max(self._live.points + self._baseline.points + peaks))
         with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(figsize=(9, 4.4 + 0.22 * len(self._trials)), layout="constrained")
             axes = figure.subplots()
             live = [size / factor for size in self._live.points]
-            axes.fill_between(lines, live, step="post", color="#d0d0d0", linewidth=0.8, label="live in the log")
+            axes.fill_between(places, live, step="post", color="#d0d0d0", linewidth=0.8, label="live in the log")
+            if recording.baseline:
+                sizes = [size / factor for size in self._baseline.points]
+                axes.step(places, sizes, where="post", color="black", label=f"reserved by {recording.baseline.name}")
             styles = itertools.cycle(itertools.product(("-", "--", ":"), COLOURS))
             for trial, envelope, (dashes, colour) in zip(self._trials, self._footprints, styles):
                 # One that ran out of memory has had fewer values.
-                while envelope.stride < self._lines.stride:
+                while envelope.stride < self._places.stride:
                     envelope.halve()
                 sizes = [size / factor for size in envelope.points]
                 label = f"reserved by {visible(trial.name, 70)}{', until out of memory' if trial.failure else ''}"
-                axes.step(lines[: len(sizes)], sizes, dashes, where="post", color=colour, label=label)
+                axes.step(places[: len(sizes)], sizes, dashes, where="post", color=colour, label=label)
                 if trial.failure and sizes:
-                    axes.plot(lines[len(sizes) - 1], sizes[-1], "X", color=colour, markersize=9)
-            axes.set(title=visible(title, 80), xlabel="Line of the log", ylabel=unit, ylim=(0, None))
+                    axes.plot(places[len(sizes) - 1], sizes[-1], "X", color=colour, markersize=9)
+            axes.set(title=visible(recording.name, 80), xlabel=recording.axis, ylabel=unit, ylim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.spines[["top", "right"]].set_visible(False)

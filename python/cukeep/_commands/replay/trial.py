@@ -13,7 +13,7 @@ from typing import Any
 import cukeep
 from cukeep import _errors, _paths
 from cukeep._commands.console import Refusal, in_units, visible
-from cukeep._commands.replay.ledger import LINE, SIZE, WORDS, Ledger
+from cukeep._commands.replay.ledger import PLACE, SIZE, WORDS, Ledger
 from cukeep.ctypes import cukeep_allocator, cukeep_last_error
 
 NO_LIMIT = (1 << 64) - 1
@@ -85,10 +85,11 @@ class Trial:
         status = driver().cukeep_replay_run(self.account, cukeep_allocator(self._allocator.id), *buffers, taken)
         if status:
             error = _errors.BY_STATUS[status](cukeep_last_error().decode(errors="replace"))
-            line, size = (steps[taken.value * WORDS + word] for word in (LINE, SIZE))
+            place, size = (steps[taken.value * WORDS + word] for word in (PLACE, SIZE))
+            where = f"at {ledger.recording.unit} {place}"
             if not isinstance(error, cukeep.OutOfMemoryError):
-                raise Refusal(f'"{self.name}" failed at line {line}: {cause(error)}')
-            self.failure = f"at line {line}, which asks for {in_units(size)}: {cause(error)}"
+                raise Refusal(f'"{self.name}" failed {where}: {cause(error)}')
+            self.failure = f"{where}, which asks for {in_units(size)}: {cause(error)}"
         return footprints[: taken.value]
 
     def _keep_up_with(self, ledger: Ledger) -> None:
