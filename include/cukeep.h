@@ -116,8 +116,21 @@ typedef struct {
     uint64_t id;
 } cukeep_event;
 
-/* The host as a device. Any other device is a CUDA ordinal. */
+/* The host as a device. A device from 0 up is a CUDA ordinal. */
 #define CUKEEP_HOST (-1)
+
+/* Wherever a device is taken: that of the calling thread's current CUDA context at the time of the call, or device 0
+ * if none is current. It is never the host. -2 is CUDA's invalid device, and is refused. */
+#define CUKEEP_CURRENT_DEVICE (-3)
+
+/* The version of this header. cukeep_version gives the library's, in the form of CUKEEP_VERSION. */
+#define CUKEEP_VERSION_MAJOR 0
+
+#define CUKEEP_VERSION_MINOR 2
+
+#define CUKEEP_VERSION_PATCH 0
+
+#define CUKEEP_VERSION 2000
 
 /* The runtime's objects are never released. */
 #define CUKEEP_SHUTDOWN_ABANDON 0
@@ -152,6 +165,9 @@ typedef struct {
 
 /* The event notes the time, for cukeep_event_elapsed. */
 #define CUKEEP_EVENT_TIMING 1
+
+/* A thread that waits for the event sleeps instead of spinning, as it always does for the host's. */
+#define CUKEEP_EVENT_BLOCKING 2
 
 /* Where a buffer lies. The host can read all but CUKEEP_MEMORY_DEVICE. */
 #define CUKEEP_MEMORY_HOST 0
@@ -334,6 +350,12 @@ cukeep_status cukeep_hold_destroy(cukeep_hold hold);
  * copied. There are no flags yet. Never blocks. */
 cukeep_status cukeep_runtime_create(const char *name, uint32_t flags, cukeep_runtime *out);
 
+/* cukeep_runtime_create for a runtime that lies inside `outer`, whose id stays the caller's. A shutdown of `outer`
+ * shuts it down too, and its own leaves `outer` up. Inside a device's runtime it is on that device: its destructors
+ * and callbacks, which may be ctypes or cffi callbacks, run with that context current, and a reset ends it, so create
+ * it anew then. To have it end with a further runtime, such as an interpreter's, make it cukeep_depend on that. */
+cukeep_status cukeep_runtime_create_in(cukeep_runtime outer, const char *name, uint32_t flags, cukeep_runtime *out);
+
 /* cukeep_destroy for a runtime. It does not shut the runtime down. */
 cukeep_status cukeep_runtime_destroy(cukeep_runtime runtime);
 
@@ -419,6 +441,15 @@ cukeep_status cukeep_handle_use_on(cukeep_handle handle, cukeep_stream stream);
 /* cukeep_destroy for a handle. */
 cukeep_status cukeep_handle_destroy(cukeep_handle handle);
 
+/* Ends the id and gives the native pointer to the caller, who must then destroy it: no destructor runs, whatever the
+ * policy, and a leased handle does not return to its cache. The handle counts as released, and lets go of what it
+ * depends on, which blocks as cukeep_destroy does.
+ *
+ * A failure changes nothing. It is BUSY while another id, a dependant (also a queued one), a CUDA graph or a call on
+ * another thread holds the handle, or a stream that was declared to use it has any work left. It is INVALID_ARGUMENT
+ * while a created handle has a stream, a workspace or an allocator set. */
+cukeep_status cukeep_handle_detach(cukeep_handle handle, void **out);
+
 /* The native pointer, borrowed for as long as an id of the handle lives. For cufft it holds the int. Never blocks. */
 cukeep_status cukeep_handle_native(cukeep_handle handle, void **out);
 
@@ -497,6 +528,14 @@ cukeep_status cukeep_stream_fill(cukeep_stream stream, void *destination, uint8_
 
 /* Creates an event, which counts as done until it is recorded. The caller owns the id. Does not block. */
 cukeep_status cukeep_event_create(int32_t device, uint32_t flags, cukeep_event *out);
+
+/* Wraps a CUevent of the device's primary context. The caller owns the id. `native` is never destroyed, and must
+ * outlive the calls on its ids. The driver cannot be asked about an event, so `device` is trusted, and `flags` says
+ * how the event was created. Does not block. */
+cukeep_status cukeep_event_borrow(int32_t device, void *native, uint32_t flags, cukeep_event *out);
+
+/* Like cukeep_event_borrow, but takes ownership of the event, unless it fails. */
+cukeep_status cukeep_event_adopt(int32_t device, void *native, uint32_t flags, cukeep_event *out);
 
 /* cukeep_destroy for an event. Streams that wait for it still do. */
 cukeep_status cukeep_event_destroy(cukeep_event event);

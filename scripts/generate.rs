@@ -20,7 +20,11 @@ fn generate(root: &Path, adjust: impl FnOnce(&mut Config)) -> String {
 
 fn header(root: &Path) -> String {
     let text = tidy_comments(&generate(root, |_| ()));
-    statuses_and_ids_first(&text).replace("#define CUKEEP_HOST -1", "#define CUKEEP_HOST (-1)")
+    let bracket = |line: &str| match line.split_once(" -").filter(|_| line.starts_with("#define ")) {
+        Some((start, number)) => format!("{start} (-{number})\n"),
+        None => format!("{line}\n"),
+    };
+    statuses_and_ids_first(&text).lines().map(bracket).collect()
 }
 
 /// Declarations alone, without comments or blank lines.

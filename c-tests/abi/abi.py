@@ -23,7 +23,7 @@ PRELUDE = """
 def questions(header: str) -> Iterator[str]:
     """For each fact, what to send to std::cout. The compiler answers, so a renamed parameter is no change."""
     code = re.sub(r"/\*.*?\*/", "", header, flags=re.DOTALL)
-    for name in re.findall(r"^#define (CUKEEP_\w+) +\S", code, re.MULTILINE):
+    for name in re.findall(r"^#define (CUKEEP_(?!VERSION)\w+) +\S", code, re.MULTILINE):
         yield f'"number {name} " << ({name})'
     for name in re.findall(r"^typedef (?!struct).*?\b(cukeep_\w+)", code, re.MULTILINE):
         yield f'"type {name}: " << TYPE({name})'

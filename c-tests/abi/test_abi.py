@@ -1,6 +1,7 @@
 """The ABI only grows."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def test_the_library_exports_every_listed_function():
     functions = {fact.split()[1].rstrip(":") for fact in abi.promised() if fact.startswith("function ")}
     assert "cukeep_destroy" in functions
     assert functions - set(symbols.split()) == set()
+
+
+def test_the_current_device_is_tried_on_every_function_that_takes_a_device():
+    takers = re.findall(r"(cukeep_\w+)\([^;()]*\bint32_t device\b", abi.HEADER.read_text())
+    cases = (abi.HEADER.parents[1] / "c-tests/cuda/current_device.cpp").read_text()
+    assert sorted(re.findall(r'^    (?:CREATES\(|\{")(cukeep_\w+)', cases, re.MULTILINE)) == sorted(takers) != []
 
 
 def test_each_kind_of_break_is_noticed_and_growth_is_not_one(facts):

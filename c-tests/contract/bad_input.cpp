@@ -195,7 +195,7 @@ CASE(unknown_flags_and_modes) {
         CHECK_REFUSED(INVALID_ARGUMENT, cukeep_allocator_create_callback, CUKEEP_HOST, PROCESS, allocate_nothing,
                       must_not_free, nullptr, flag);
         CHECK_REFUSED(INVALID_ARGUMENT, cukeep_stream_create, CUKEEP_HOST, flag, 0);
-        CHECK_REFUSED(INVALID_ARGUMENT, cukeep_event_create, CUKEEP_HOST, flag);
+        if (flag != CUKEEP_EVENT_BLOCKING) CHECK_REFUSED(INVALID_ARGUMENT, cukeep_event_create, CUKEEP_HOST, flag);
         CHECK_STATUS(cukeep_runtime_shutdown(good.runtime, flag), INVALID_ARGUMENT);
         CHECK_STATUS(cukeep_runtime_shutdown(PROCESS, flag | 1), INVALID_ARGUMENT);
     }

@@ -11,6 +11,7 @@ void check_creation_in_runtime_refused(cukeep_runtime runtime, cukeep_status sta
     CHECK_REFUSED(status, cukeep_handle_adopt_with, runtime, &runtime, succeed, nullptr, 0);
     CHECK_REFUSED(status, cukeep_allocator_create_callback, CUKEEP_HOST, runtime, never_allocate, never_free, nullptr,
                   0);
+    CHECK_REFUSED(status, cukeep_runtime_create_in, runtime, "inner", 0);
     CHECK_STATUS(cukeep_runtime_enter(runtime), status);
 }
 
@@ -28,6 +29,7 @@ void check_uses_refused(Kind kind, uint64_t id, cukeep_status status, const Obje
         }
     } else if (kind == HANDLE) {
         CHECK_REFUSED(status, cukeep_handle_native, cukeep_handle{id});
+        CHECK_REFUSED(status, cukeep_handle_detach, cukeep_handle{id});
     } else if (kind == STREAM) {
         const cukeep_stream stream{id};
         CHECK_REFUSED(status, cukeep_stream_native, stream);

@@ -151,7 +151,14 @@ CASE(statuses_have_their_fixed_numbers_and_names) {
     CHECK(CUKEEP_HOST == -1 && CUKEEP_SHUTDOWN_ABANDON == 0 && CUKEEP_SHUTDOWN_RELEASE == 1);
 }
 
-CASE(the_version_is_the_projects) { CHECK_EQ(cukeep_version(), EXPECTED_VERSION); }
+#if CUKEEP_VERSION != CUKEEP_VERSION_MAJOR * 1000000 + CUKEEP_VERSION_MINOR * 1000 + CUKEEP_VERSION_PATCH
+#error "the version macros disagree"
+#endif
+
+CASE(the_version_is_the_projects) {
+    CHECK_EQ(cukeep_version(), EXPECTED_VERSION);
+    CHECK_EQ(CUKEEP_VERSION, EXPECTED_VERSION);
+}
 
 CASE(objects_know_their_device) {
     const Objects objects;

@@ -100,6 +100,8 @@ uint64_t cusim_live_count(int kind);
 const char *cusim_leaks(void);
 /* Whether a live object of this kind has this handle or start address. Handles are reused, the latest freed first. */
 int cusim_is_alive(int kind, const void *handle);
+/* The flags that a live event was created with, or -1. */
+int cusim_event_flags(const void *event);
 
 /* ---- Devices ---- */
 

@@ -4,6 +4,11 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "cukeep.h" nogil:
     const int32_t CUKEEP_HOST # = -1
+    const int32_t CUKEEP_CURRENT_DEVICE # = -3
+    const uint32_t CUKEEP_VERSION_MAJOR # = 0
+    const uint32_t CUKEEP_VERSION_MINOR # = 2
+    const uint32_t CUKEEP_VERSION_PATCH # = 0
+    const uint32_t CUKEEP_VERSION # = 2000
     const uint32_t CUKEEP_SHUTDOWN_ABANDON # = 0
     const uint32_t CUKEEP_SHUTDOWN_RELEASE # = 1
     const uint32_t CUKEEP_RELEASE_INLINE # = 1
@@ -12,6 +17,7 @@ cdef extern from "cukeep.h" nogil:
     const uint32_t CUKEEP_STREAM_NON_BLOCKING # = 1
     const uint32_t CUKEEP_STREAM_FIND_DEVICE # = 2
     const uint32_t CUKEEP_EVENT_TIMING # = 1
+    const uint32_t CUKEEP_EVENT_BLOCKING # = 2
     const uint32_t CUKEEP_MEMORY_HOST # = 0
     const uint32_t CUKEEP_MEMORY_DEVICE # = 1
     const uint32_t CUKEEP_MEMORY_PINNED # = 2
@@ -103,6 +109,7 @@ cdef extern from "cukeep.h" nogil:
     cukeep_status cukeep_hold_create(cukeep_hold *out);
     cukeep_status cukeep_hold_destroy(cukeep_hold hold);
     cukeep_status cukeep_runtime_create(const char *name, uint32_t flags, cukeep_runtime *out);
+    cukeep_status cukeep_runtime_create_in(cukeep_runtime outer, const char *name, uint32_t flags, cukeep_runtime *out);
     cukeep_status cukeep_runtime_destroy(cukeep_runtime runtime);
     cukeep_status cukeep_runtime_shutdown(cukeep_runtime runtime, uint32_t mode);
     cukeep_status cukeep_runtime_enter(cukeep_runtime runtime);
@@ -127,6 +134,7 @@ cdef extern from "cukeep.h" nogil:
     cukeep_status cukeep_handle_set_interpreter(cukeep_handle handle, cukeep_runtime interpreter);
     cukeep_status cukeep_handle_use_on(cukeep_handle handle, cukeep_stream stream);
     cukeep_status cukeep_handle_destroy(cukeep_handle handle);
+    cukeep_status cukeep_handle_detach(cukeep_handle handle, void **out);
     cukeep_status cukeep_handle_native(cukeep_handle handle, void **out);
     cukeep_status cukeep_handle_set_stream(cukeep_handle handle, cukeep_stream stream);
     cukeep_status cukeep_handle_set_workspace(cukeep_handle handle, cukeep_buffer buffer);
@@ -148,6 +156,8 @@ cdef extern from "cukeep.h" nogil:
     cukeep_status cukeep_stream_copy(cukeep_stream stream, void *destination, const void *source, size_t size);
     cukeep_status cukeep_stream_fill(cukeep_stream stream, void *destination, uint8_t value, size_t size);
     cukeep_status cukeep_event_create(int32_t device, uint32_t flags, cukeep_event *out);
+    cukeep_status cukeep_event_borrow(int32_t device, void *native, uint32_t flags, cukeep_event *out);
+    cukeep_status cukeep_event_adopt(int32_t device, void *native, uint32_t flags, cukeep_event *out);
     cukeep_status cukeep_event_destroy(cukeep_event event);
     cukeep_status cukeep_event_native(cukeep_event event, void **out);
     cukeep_status cukeep_event_record(cukeep_event event, cukeep_stream stream);

@@ -11,6 +11,11 @@ import ctypes as _c
 _library = _c.CDLL("libcukeep.so.1")
 
 CUKEEP_HOST = -1
+CUKEEP_CURRENT_DEVICE = -3
+CUKEEP_VERSION_MAJOR = 0
+CUKEEP_VERSION_MINOR = 2
+CUKEEP_VERSION_PATCH = 0
+CUKEEP_VERSION = 2000
 CUKEEP_SHUTDOWN_ABANDON = 0
 CUKEEP_SHUTDOWN_RELEASE = 1
 CUKEEP_RELEASE_INLINE = 1
@@ -19,6 +24,7 @@ CUKEEP_RELEASE_EXPLICIT = 4
 CUKEEP_STREAM_NON_BLOCKING = 1
 CUKEEP_STREAM_FIND_DEVICE = 2
 CUKEEP_EVENT_TIMING = 1
+CUKEEP_EVENT_BLOCKING = 2
 CUKEEP_MEMORY_HOST = 0
 CUKEEP_MEMORY_DEVICE = 1
 CUKEEP_MEMORY_PINNED = 2
@@ -176,6 +182,10 @@ cukeep_runtime_create = _library.cukeep_runtime_create
 cukeep_runtime_create.argtypes = [_c.c_char_p, _c.c_uint32, _c.POINTER(cukeep_runtime)]
 cukeep_runtime_create.restype = cukeep_status
 
+cukeep_runtime_create_in = _library.cukeep_runtime_create_in
+cukeep_runtime_create_in.argtypes = [cukeep_runtime, _c.c_char_p, _c.c_uint32, _c.POINTER(cukeep_runtime)]
+cukeep_runtime_create_in.restype = cukeep_status
+
 cukeep_runtime_destroy = _library.cukeep_runtime_destroy
 cukeep_runtime_destroy.argtypes = [cukeep_runtime]
 cukeep_runtime_destroy.restype = cukeep_status
@@ -235,6 +245,10 @@ cukeep_handle_use_on.restype = cukeep_status
 cukeep_handle_destroy = _library.cukeep_handle_destroy
 cukeep_handle_destroy.argtypes = [cukeep_handle]
 cukeep_handle_destroy.restype = cukeep_status
+
+cukeep_handle_detach = _library.cukeep_handle_detach
+cukeep_handle_detach.argtypes = [cukeep_handle, _c.POINTER(_c.c_void_p)]
+cukeep_handle_detach.restype = cukeep_status
 
 cukeep_handle_native = _library.cukeep_handle_native
 cukeep_handle_native.argtypes = [cukeep_handle, _c.POINTER(_c.c_void_p)]
@@ -307,6 +321,14 @@ cukeep_stream_fill.restype = cukeep_status
 cukeep_event_create = _library.cukeep_event_create
 cukeep_event_create.argtypes = [_c.c_int32, _c.c_uint32, _c.POINTER(cukeep_event)]
 cukeep_event_create.restype = cukeep_status
+
+cukeep_event_borrow = _library.cukeep_event_borrow
+cukeep_event_borrow.argtypes = [_c.c_int32, _c.c_void_p, _c.c_uint32, _c.POINTER(cukeep_event)]
+cukeep_event_borrow.restype = cukeep_status
+
+cukeep_event_adopt = _library.cukeep_event_adopt
+cukeep_event_adopt.argtypes = [_c.c_int32, _c.c_void_p, _c.c_uint32, _c.POINTER(cukeep_event)]
+cukeep_event_adopt.restype = cukeep_status
 
 cukeep_event_destroy = _library.cukeep_event_destroy
 cukeep_event_destroy.argtypes = [cukeep_event]

@@ -12,6 +12,13 @@ pub struct StreamOptions {
     pub priority: i32,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct EventOptions {
+    pub timing: bool,
+    /// Whether a thread that waits for the event sleeps, where it would spin.
+    pub blocking: bool,
+}
+
 /// Where memory lies. On the host device all three are ordinary memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
@@ -57,7 +64,10 @@ pub trait Backend: Any + Send + Sync {
     /// # Safety
     /// A CUDA stream is alive, and stays so while the result is used. The host checks its own.
     unsafe fn wrap_stream(&self, native: usize) -> Result<Box<dyn RawStream>>;
-    fn create_event(&self, timing: bool) -> Result<Box<dyn RawEvent>>;
+    fn create_event(&self, options: EventOptions) -> Result<Box<dyn RawEvent>>;
+    /// # Safety
+    /// The event is this device's, and stays alive while the result is used.
+    unsafe fn wrap_event(&self, native: usize, options: EventOptions) -> Result<Box<dyn RawEvent>>;
 
     /// Records an event behind the work of all the device's streams, those that have been destroyed too.
     fn record_all_work(&self, _event: &dyn RawEvent) -> Result<()> {

@@ -14,7 +14,7 @@ use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub use backend::{Backend, Capture, Memory, RawEvent, RawStream, StreamOptions};
+pub use backend::{Backend, Capture, EventOptions, Memory, RawEvent, RawStream, StreamOptions};
 use borrowed::Borrowed;
 use graph::Graphs;
 pub use graph::{Branch, GRAPH, Graph};
@@ -30,9 +30,11 @@ use crate::os::hash::IntMap;
 use crate::os::phase::Phase;
 use crate::os::sync::Lock;
 use crate::release::{OwnedId, Thread};
-use crate::runtime::{DeviceRuntime, Entered, Gate, Runtime};
+use crate::runtime::{DeviceRuntime, Entered, Gate, Runtime, RuntimeRef};
 
 pub const HOST: i32 = -1;
+/// The calling thread's CUDA device. Only `Device::open` and `Device::in_use` take it.
+pub const CURRENT_DEVICE: i32 = -3;
 
 /// No address space is this large.
 pub const IMPOSSIBLE_SIZE: usize = 1 << 48;
@@ -68,9 +70,20 @@ impl Deref for Device {
     }
 }
 
+/// The ordinal that a caller's device stands for.
+#[inline]
+fn resolve(thread: &Thread, ordinal: i32) -> Result<i32> {
+    let with_context = |handle| {
+        let is_its = |shared: &Shared| shared.cuda().is_some_and(|context| context.has_handle(handle));
+        CURRENT.get().lock().values().find_map(|(_, shared)| is_its(shared).then_some(shared.ordinal))
+    };
+    if ordinal == CURRENT_DEVICE { cuda::current_ordinal(thread, with_context) } else { Ok(ordinal) }
+}
+
 impl Device {
     /// The device as it is now. Creates its context if need be, and notices a reset.
     pub fn open(thread: &Thread, ordinal: i32) -> Result<Self> {
+        let ordinal = resolve(thread, ordinal)?;
         loop {
             if let Some(device) = Self::in_use(thread, ordinal)? {
                 match device.backend.check() {
@@ -90,6 +103,7 @@ impl Device {
 
     /// The device, if it has a runtime that is up as far as we know. Creates no context.
     pub fn in_use(thread: &Thread, ordinal: i32) -> Result<Option<Self>> {
+        let ordinal = resolve(thread, ordinal)?;
         let current = CURRENT.get().lock().get(&ordinal).map(|(token, shared)| (token.id(), shared.clone()));
         let Some((id, shared)) = current else {
             return if ordinal == HOST { Ok(None) } else { cuda::check_ordinal(thread, ordinal).map(|_| None) };
@@ -107,7 +121,7 @@ impl Device {
         let default_stream = Timeline::new((&backend, &watched), backend.default_stream(), Ownership::Default, None);
         let shared = Shared { ordinal, backend, default_stream, gate: gate.clone(), watched, borrowed, graphs };
         let shared = Arc::new(shared);
-        let token = OwnedId::new(Runtime::create(thread, name, gate, Some(shared.clone()))?);
+        let token = OwnedId::new(Runtime::create(thread, name, gate, Some(shared.clone()), &RuntimeRef::default())?);
         if let Some(context) = shared.cuda() {
             context.belong_to(&object::acquire(thread, token.id())?);
         }
@@ -148,7 +162,7 @@ impl Device {
     }
 
     pub fn name(&self) -> &str {
-        self.runtime.get::<Arc<Runtime>>().map_or("", |runtime| &runtime.name)
+        Runtime::of(self.runtime.body().object()).map_or("", |runtime| &runtime.name)
     }
 }
 

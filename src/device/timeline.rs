@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::backend::{Backend, Capture, RawEvent, RawStream};
+use super::backend::{Backend, Capture, EventOptions, RawEvent, RawStream};
 use super::watched::Watched;
 use crate::error::{Result, Status, refuse};
 use crate::object::Wait;
@@ -279,7 +279,7 @@ impl Timeline {
     fn add_mark(&self, epoch: u64, record: impl FnOnce(&dyn RawEvent) -> Result<bool>) -> Result<bool> {
         let fence = match self.pop_passed()?.and_then(Arc::into_inner) {
             Some(used) => used,
-            None => Fence(self.backend.create_event(false)?),
+            None => Fence(self.backend.create_event(EventOptions::default())?),
         };
         if !record(&*fence.0)? {
             return Ok(false);
@@ -377,7 +377,7 @@ impl Timeline {
 
     /// Makes `follower`'s next nodes depend on this stream's. Both are in the same capture.
     pub fn order_within_capture(&self, follower: &Self) -> Result<()> {
-        let fence = Fence(self.backend.create_event(false)?);
+        let fence = Fence(self.backend.create_event(EventOptions::default())?);
         self.raw.record(&*fence.0)?;
         follower.raw.wait(&*fence.0)
     }

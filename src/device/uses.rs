@@ -36,6 +36,17 @@ impl Uses {
         self.0.lock().has(stream)
     }
 
+    /// Unlike `blocked_by`, this leaves the streams' later work counting.
+    pub fn has_busy_stream(&self) -> Result<bool> {
+        let streams = self.0.lock().streams.clone();
+        for stream in streams.iter().map(|stream| stream.ordering()) {
+            if !unless_faulted(stream, stream.is_idle(), true)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn add_point(&self, point: &Point) {
         self.0.lock().points.add(point);
     }
@@ -53,8 +64,8 @@ impl Uses {
 }
 
 /// After a fault no work runs, so none is waited for.
-fn unless_faulted(stream: &Timeline, wait: Result<Option<Wait>>) -> Result<Option<Wait>> {
-    wait.or_else(|error| if !error.is_down() && stream.has_faulted() { Ok(None) } else { Err(error) })
+fn unless_faulted<T>(stream: &Timeline, answer: Result<T>, done: T) -> Result<T> {
+    answer.or_else(|error| if !error.is_down() && stream.has_faulted() { Ok(done) } else { Err(error) })
 }
 
 impl Condition for Uses {
@@ -65,6 +76,8 @@ impl Condition for Uses {
         streams.iter().for_each(|stream| known.points.add(&Point::now(stream)));
         let points = known.points.clone();
         drop(known);
-        points.iter().try_fold(None, |worst, point| Ok(unless_faulted(&point.timeline, point.blocked_by())?.max(worst)))
+        points
+            .iter()
+            .try_fold(None, |worst, point| Ok(unless_faulted(&point.timeline, point.blocked_by(), None)?.max(worst)))
     }
 }

@@ -6,19 +6,58 @@ use super::convert;
 use super::guard::{Call, guard};
 use super::status::cukeep_status;
 use super::types::{cukeep_event, cukeep_stream};
+use crate::device::{EventOptions, Ownership};
+use crate::error::Result;
 use crate::resource::event::Event;
 use crate::table::{Id, Kind};
 
 /// The event notes the time, for cukeep_event_elapsed.
 pub const CUKEEP_EVENT_TIMING: u32 = 1;
+/// A thread that waits for the event sleeps instead of spinning, as it always does for the host's.
+pub const CUKEEP_EVENT_BLOCKING: u32 = 2;
+
+fn options(flags: u32) -> Result<EventOptions> {
+    convert::flags(flags, CUKEEP_EVENT_TIMING | CUKEEP_EVENT_BLOCKING)?;
+    Ok(EventOptions { timing: flags & CUKEEP_EVENT_TIMING != 0, blocking: flags & CUKEEP_EVENT_BLOCKING != 0 })
+}
 
 /// Creates an event, which counts as done until it is recorded. The caller owns the id. Does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_event_create(device: i32, flags: u32, out: *mut cukeep_event) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
+    unsafe { convert::create("cukeep_event_create", out, |thread| Event::create(thread, device, options(flags)?)) }
+}
+
+/// Wraps a CUevent of the device's primary context. The caller owns the id. `native` is never destroyed, and must
+/// outlive the calls on its ids. The driver cannot be asked about an event, so `device` is trusted, and `flags` says
+/// how the event was created. Does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_event_borrow(
+    device: i32,
+    native: *mut c_void,
+    flags: u32,
+    out: *mut cukeep_event,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
     unsafe {
-        convert::create("cukeep_event_create", out, |thread| {
-            Event::create(thread, device, convert::flags(flags, CUKEEP_EVENT_TIMING)? != 0)
+        convert::create("cukeep_event_borrow", out, |thread| {
+            Event::wrap(thread, device, native as usize, options(flags)?, Ownership::Borrowed)
+        })
+    }
+}
+
+/// Like cukeep_event_borrow, but takes ownership of the event, unless it fails.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_event_adopt(
+    device: i32,
+    native: *mut c_void,
+    flags: u32,
+    out: *mut cukeep_event,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::create("cukeep_event_adopt", out, |thread| {
+            Event::wrap(thread, device, native as usize, options(flags)?, Ownership::Owned)
         })
     }
 }

@@ -11,6 +11,7 @@ use crate::error::{Result, refuse};
 use crate::memory::{binding, pressure};
 use crate::object::{Destructor, PackedPolicy, Policy};
 use crate::release::{self, Thread};
+use crate::resource::detach::detach;
 use crate::resource::handle::{self, Handle};
 use crate::runtime::{Adoption, adopt};
 use crate::table::{Id, Kind};
@@ -164,6 +165,23 @@ pub extern "C" fn cukeep_handle_use_on(handle: cukeep_handle, stream: cukeep_str
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_handle_destroy(handle: cukeep_handle) -> cukeep_status {
     convert::destroy("cukeep_handle_destroy", handle)
+}
+
+/// Ends the id and gives the native pointer to the caller, who must then destroy it: no destructor runs, whatever the
+/// policy, and a leased handle does not return to its cache. The handle counts as released, and lets go of what it
+/// depends on, which blocks as cukeep_destroy does.
+///
+/// A failure changes nothing. It is BUSY while another id, a dependant (also a queued one), a CUDA graph or a call on
+/// another thread holds the handle, or a stream that was declared to use it has any work left. It is INVALID_ARGUMENT
+/// while a created handle has a stream, a workspace or an allocator set.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_handle_detach(handle: cukeep_handle, out: *mut *mut c_void) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe {
+        convert::produce("cukeep_handle_detach", out, |thread| {
+            detach(thread, Id(handle.id)).map(|native| native as *mut c_void)
+        })
+    }
 }
 
 /// The native pointer, borrowed for as long as an id of the handle lives. For cufft it holds the int. Never blocks.

@@ -12,6 +12,27 @@ use crate::lifecycle::exit;
 use crate::object::counters::{self, Count};
 use crate::os::wait;
 
+/// The version of this header. cukeep_version gives the library's, in the form of CUKEEP_VERSION.
+pub const CUKEEP_VERSION_MAJOR: u32 = 0;
+pub const CUKEEP_VERSION_MINOR: u32 = 2;
+pub const CUKEEP_VERSION_PATCH: u32 = 0;
+pub const CUKEEP_VERSION: u32 = 2000;
+
+// The numbers are written out because cffi takes only literals. The packages in checks/ have no version.
+#[cfg(not(feature = "checks"))]
+const _: () = {
+    const fn is(text: &str, number: u32) -> bool {
+        matches!(u32::from_str_radix(text, 10), Ok(parsed) if parsed == number)
+    }
+    assert!(
+        is(env!("CARGO_PKG_VERSION_MAJOR"), CUKEEP_VERSION_MAJOR)
+            && is(env!("CARGO_PKG_VERSION_MINOR"), CUKEEP_VERSION_MINOR)
+            && is(env!("CARGO_PKG_VERSION_PATCH"), CUKEEP_VERSION_PATCH)
+            && CUKEEP_VERSION == (CUKEEP_VERSION_MAJOR * 1000 + CUKEEP_VERSION_MINOR) * 1000 + CUKEEP_VERSION_PATCH,
+        "the CUKEEP_VERSION constants differ from the version in Cargo.toml"
+    );
+};
+
 /// Counts of objects, not of ids: handles, streams, events, allocators, buffers and cukeep_malloc's allocations.
 /// They are exact when no other thread is at work, and start from zero in a forked child.
 #[repr(C)]
@@ -43,8 +64,7 @@ pub struct cukeep_vendor_error {
 /// The library's version: major * 1000000 + minor * 1000 + patch.
 #[unsafe(no_mangle)]
 pub extern "C" fn cukeep_version() -> u32 {
-    let parts = [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
-    parts.into_iter().fold(0, |version, part| version * 1000 + part.parse().unwrap_or(0))
+    CUKEEP_VERSION
 }
 
 /// A status's name, such as "CUKEEP_ERROR_STALE", as a static string. Never NULL.

@@ -1,24 +1,31 @@
 //! Runtimes.
 
 use std::ffi::c_char;
-use std::sync::Arc;
 
 use super::convert;
 use super::guard::{Call, guard};
 use super::status::{CUKEEP_OK, cukeep_status};
 use super::types::cukeep_runtime;
-use crate::error::refuse;
+use crate::error::{Result, refuse};
 use crate::lifecycle::exit;
 use crate::lifecycle::shutdown::{Mode, after_exit, shutdown};
 use crate::os;
 use crate::release::Thread;
-use crate::runtime::{self, Runtime};
+use crate::runtime;
 use crate::table::Id;
 
 /// The runtime's objects are never released.
 pub const CUKEEP_SHUTDOWN_ABANDON: u32 = 0;
 /// The runtime's objects are released now, children first.
 pub const CUKEEP_SHUTDOWN_RELEASE: u32 = 1;
+
+/// # Safety
+/// `name` is null or a C string.
+unsafe fn create(thread: &Thread, outer: Id, name: *const c_char, flags: u32) -> Result<Id> {
+    convert::flags(flags, 0)?;
+    // SAFETY: promised by the caller.
+    runtime::create(thread, outer, unsafe { convert::string(name, "the name") }?.to_string_lossy().into_owned())
+}
 
 /// Names something whose code can go away, such as an interpreter or a plugin. The caller owns the id, and `name` is
 /// copied. There are no flags yet. Never blocks.
@@ -29,13 +36,22 @@ pub unsafe extern "C" fn cukeep_runtime_create(
     out: *mut cukeep_runtime,
 ) -> cukeep_status {
     // SAFETY: the header's rule for pointers.
-    unsafe {
-        convert::create("cukeep_runtime_create", out, |thread| {
-            convert::flags(flags, 0)?;
-            let name = convert::string(name, "the name")?.to_string_lossy().into_owned();
-            Runtime::create(thread, name, Arc::default(), None)
-        })
-    }
+    unsafe { convert::create("cukeep_runtime_create", out, |thread| create(thread, Id::NULL, name, flags)) }
+}
+
+/// cukeep_runtime_create for a runtime that lies inside `outer`, whose id stays the caller's. A shutdown of `outer`
+/// shuts it down too, and its own leaves `outer` up. Inside a device's runtime it is on that device: its destructors
+/// and callbacks, which may be ctypes or cffi callbacks, run with that context current, and a reset ends it, so create
+/// it anew then. To have it end with a further runtime, such as an interpreter's, make it cukeep_depend on that.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cukeep_runtime_create_in(
+    outer: cukeep_runtime,
+    name: *const c_char,
+    flags: u32,
+    out: *mut cukeep_runtime,
+) -> cukeep_status {
+    // SAFETY: the header's rule for pointers.
+    unsafe { convert::create("cukeep_runtime_create_in", out, |thread| create(thread, Id(outer.id), name, flags)) }
 }
 
 /// cukeep_destroy for a runtime. It does not shut the runtime down.

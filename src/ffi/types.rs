@@ -1,9 +1,15 @@
 //! The id types.
 
+use crate::device;
 use crate::table::{Id, Kind};
 
-/// The host as a device. Any other device is a CUDA ordinal.
+/// The host as a device. A device from 0 up is a CUDA ordinal.
 pub const CUKEEP_HOST: i32 = -1;
+/// Wherever a device is taken: that of the calling thread's current CUDA context at the time of the call, or device 0
+/// if none is current. It is never the host. -2 is CUDA's invalid device, and is refused.
+pub const CUKEEP_CURRENT_DEVICE: i32 = -3;
+
+const _: () = assert!(CUKEEP_HOST == device::HOST && CUKEEP_CURRENT_DEVICE == device::CURRENT_DEVICE);
 
 /// Foreign code that can go away: an interpreter, a plugin, a device's context. Null is the process.
 #[repr(C)]

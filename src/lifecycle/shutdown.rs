@@ -47,7 +47,7 @@ pub fn shutdown(thread: &Thread, id: Id, mode: Mode, finish_exit: impl FnOnce())
             root => root,
         },
     };
-    let runtime = root.as_ref().and_then(|root| root.get::<Arc<Runtime>>());
+    let runtime = root.as_ref().and_then(|root| Runtime::of(root.body().object()));
     let mut deadline = thread.deadline();
 
     // One at a time. A callback cannot wait its turn, since the shutdown under way may be waiting for it.

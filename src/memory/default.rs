@@ -34,7 +34,7 @@ pub fn borrow(thread: &Thread, ordinal: i32) -> Result<Id> {
 /// Builds the default anew for as long as `take` finds its id dead.
 fn with_live(thread: &Thread, ordinal: i32, take: impl Fn(Id) -> Result<Id>) -> Result<Id> {
     // Notices a reset, which takes the old default with it.
-    Device::open(thread, ordinal)?;
+    let ordinal = Device::open(thread, ordinal)?.ordinal;
     loop {
         let current = DEFAULTS.get().lock().get(&ordinal).map(OwnedId::id);
         match current.map(&take) {
@@ -74,12 +74,12 @@ fn build(thread: &Thread, ordinal: i32) -> Result<OwnedId> {
 pub fn set(thread: &Thread, ordinal: i32, allocator: Id) -> Result<()> {
     let device = Device::open(thread, ordinal)?;
     if allocator.is_null() {
-        DEFAULTS.get().lock().remove(&ordinal);
+        DEFAULTS.get().lock().remove(&device.ordinal);
         return Ok(());
     }
     let allocator = Allocator::find(thread, allocator)?;
     device.expect(&allocator.device, "the allocator")?;
     let token = OwnedId::of(thread, allocator.reference())?;
-    DEFAULTS.get().lock().insert(ordinal, token);
+    DEFAULTS.get().lock().insert(device.ordinal, token);
     Ok(())
 }

@@ -4,7 +4,8 @@ use super::abandon;
 use super::thread::Thread;
 use crate::error::{Error, Result, Status, error};
 use crate::object::counters::{Count, keep_vendor_error};
-use crate::object::{Body, Policy, Ref, Wait};
+use crate::object::{self, Body, Policy, Ref, Wait};
+use crate::os::sync::Finally;
 use crate::runtime::{self, Barred, Runtime};
 use crate::table::state::{GONE, IN_GRAPH, INTERNAL, State};
 use crate::table::{Id, Kind, Slot};
@@ -81,6 +82,29 @@ pub fn release_at_once(thread: &Thread, object: Ref, may_wait: bool) -> Option<R
         None
     }
     if object.state().stamp().is(Kind::Buffer) { release(thread, object, may_wait) } else { Some(object) }
+}
+
+/// Retires the id and releases its object, all but the destructor, so that no gate or policy has a say. Returns the
+/// native pointer, or `None` with nothing done if more than `id` and `object` hold it.
+pub fn disown(thread: &Thread, id: Id, object: Ref) -> Result<Option<usize>> {
+    let slot = object.slot();
+    if !slot.state.freeze() {
+        return Ok(None);
+    }
+    // If the id is still there to retire, the other reference was the id's.
+    let thaw = Finally(|| slot.state.thaw());
+    object::retire(thread, id)?;
+    std::mem::forget(thaw);
+    let (native, claimed) = (slot.native(), object.into_counted().state.claim_frozen());
+    if claimed.has(IN_GRAPH) {
+        // To an explicit parent this is a destroy.
+        thread.graph.lock().endings.record(slot, false);
+        thread.graph.begin_release(slot);
+    }
+    thread.count(Count::Released, 1);
+    // SAFETY: it is claimed.
+    unsafe { empty(thread, slot, claimed) };
+    Ok(Some(native))
 }
 
 /// # Safety

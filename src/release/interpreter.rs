@@ -40,7 +40,7 @@ pub fn set(thread: &Thread, handle: Id, runtime: Id) -> Result<()> {
 #[cold]
 fn look_up(thread: &Thread, id: Id) -> Result<u32> {
     let Some(runtime) = object::find_even_if_down(thread, id.expect(Kind::Runtime)?)? else { return Ok(ENDED) };
-    let number = number(runtime.get::<Arc<Runtime>>().expect("a runtime's id names a runtime"))?;
+    let number = number(Runtime::of(runtime.body().object()).expect("a runtime's id names a runtime"))?;
     thread.last_interpreter.set((id, number));
     Ok(number)
 }

@@ -27,6 +27,7 @@ pub mod revoke;
 mod thread;
 mod worker;
 
+pub use attempt::disown;
 pub use backlog::{list_queued, this_thread};
 pub use callback::Callback;
 pub use destroy::{clone, destroy, destroy_later, drop_inline, is_inline, record_ending};

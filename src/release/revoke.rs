@@ -125,7 +125,7 @@ impl Revoked {
             self.running += usize::from(is_running && thread.releasing() != object.slot.index());
             return false;
         };
-        if let Some(runtime) = acquired.get::<Arc<Runtime>>() {
+        if let Some(runtime) = Runtime::of(acquired.body().object()) {
             runtime.gate.close(phase.min(Phase::Down));
             self.runtimes.push(runtime.clone());
         }

@@ -1,7 +1,7 @@
-//! An event.
+//! An event: created, taken over or borrowed.
 
 use super::stream::Stream;
-use crate::device::{Device, RawEvent};
+use crate::device::{Backend, Device, EventOptions, Ownership, RawEvent};
 use crate::error::{Result, error, refuse};
 use crate::object::{self, Object, Ref, RefTo, ReservedSlot};
 use crate::release::Thread;
@@ -11,15 +11,41 @@ pub struct Event {
     pub device: Device,
     pub raw: Box<dyn RawEvent>,
     timed: bool,
+    ownership: Ownership,
 }
 
 impl Event {
-    pub fn create(thread: &Thread, ordinal: i32, timed: bool) -> Result<Id> {
+    fn publish(
+        thread: &Thread,
+        ordinal: i32,
+        (timed, ownership): (bool, Ownership),
+        obtain: impl FnOnce(&dyn Backend) -> Result<Box<dyn RawEvent>>,
+    ) -> Result<Id> {
         let device = Device::open(thread, ordinal)?;
         let _entered = device.enter(thread)?;
         let reserved = ReservedSlot::new(thread)?;
-        let raw = device.backend.create_event(timed)?;
-        Ok(reserved.fill(Kind::Event, raw.native(), Self { device: device.clone(), raw, timed }))
+        let raw = obtain(&*device.backend)?;
+        Ok(reserved.fill(Kind::Event, raw.native(), Self { device: device.clone(), raw, timed, ownership }))
+    }
+
+    pub fn create(thread: &Thread, ordinal: i32, options: EventOptions) -> Result<Id> {
+        Self::publish(thread, ordinal, (options.timing, Ownership::Owned), |backend| backend.create_event(options))
+    }
+
+    /// # Safety
+    /// The event is the device's, and is alive until the release.
+    pub unsafe fn wrap(
+        thread: &Thread,
+        ordinal: i32,
+        native: usize,
+        options: EventOptions,
+        ownership: Ownership,
+    ) -> Result<Id> {
+        if native == 0 {
+            refuse!(InvalidArgument, "the native event is NULL");
+        }
+        // SAFETY: promised by the caller.
+        Self::publish(thread, ordinal, (options.timing, ownership), |it| unsafe { it.wrap_event(native, options) })
     }
 
     pub fn find(thread: &Thread, id: Id) -> Result<RefTo<Self>> {
@@ -42,7 +68,7 @@ impl Event {
     pub fn milliseconds_since(&self, start: &Self) -> Result<f32> {
         start.device.expect(&self.device, "the end event")?;
         if !(self.timed && start.timed) {
-            refuse!(InvalidArgument, "both events must be created with CUKEEP_EVENT_TIMING");
+            refuse!(InvalidArgument, "both events must be created, borrowed or adopted with CUKEEP_EVENT_TIMING");
         }
         let time = self.raw.milliseconds_since(&*start.raw)?;
         time.ok_or_else(|| error!(Busy, "both events must have been recorded and be done; synchronize them first"))
@@ -60,6 +86,6 @@ impl Object for Event {
 
     /// Destroying an event synchronizes nothing, so it need not wait for a capture.
     fn release(&mut self) -> Result<()> {
-        self.raw.destroy()
+        if self.ownership == Ownership::Owned { self.raw.destroy() } else { Ok(()) }
     }
 }

@@ -70,7 +70,7 @@ impl Handle {
         let reserved = ReservedSlot::new(thread)?;
         let cached = || leased.then(|| lease_cache::take(thread, &device, Key::Handle(known))).flatten();
         let native = match cached().or_else(|| {
-            release::release_handles(thread, ordinal);
+            release::release_handles(thread, device.ordinal);
             cached()
         }) {
             Some(Item::Handle(native, _)) => native,
@@ -116,6 +116,18 @@ impl Handle {
                 refuse!(InvalidArgument, "the workspace has {size} bytes, and this handle of {name} needs {needed}")
             }
         }
+    }
+
+    /// Refuses if the library points to something that only this object keeps alive.
+    pub fn check_unbound(&self) -> Result<()> {
+        if self.stream.lock().is_some() || self.with_bindings(|bindings| Ok(bindings.scratch().next().is_some()))? {
+            refuse!(
+                InvalidArgument,
+                "the handle has a stream, a workspace or an allocator, which nothing would keep alive; set a null \
+                 stream and workspace first"
+            );
+        }
+        Ok(())
     }
 
     pub fn with_bindings<T>(&self, change: impl FnOnce(&mut Bindings) -> Result<T>) -> Result<T> {

@@ -1,5 +1,6 @@
 //! Streams, events and library handles.
 
+pub mod detach;
 pub mod event;
 pub mod handle;
 pub mod lease_cache;

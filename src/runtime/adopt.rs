@@ -1,7 +1,9 @@
-//! Adopting a pointer into a runtime.
+//! Putting something inside a runtime: an adopted pointer, or another runtime.
+
+use std::sync::Arc;
 
 use super::local::Local;
-use super::record::RuntimeRef;
+use super::record::{Runtime, RuntimeRef};
 use crate::error::Result;
 use crate::object::{Destructor, PackedPolicy, ReservedSlot};
 use crate::table::Id;
@@ -15,16 +17,26 @@ pub struct Adoption {
     pub policy: PackedPolicy,
 }
 
+/// Makes an object inside the gate, so that a shutdown either refuses it or finds it.
+#[inline(always)]
+fn inside(thread: &Local, runtime: Id, make: impl FnOnce(&RuntimeRef) -> Result<Id>) -> Result<Id> {
+    let runtime = RuntimeRef::find(thread, runtime)?;
+    let _entered = thread.enter(runtime.gate())?;
+    runtime.check()?;
+    make(&runtime)
+}
+
+/// Creates a runtime of the user's.
+pub fn create(thread: &Local, outer: Id, name: String) -> Result<Id> {
+    inside(thread, outer, |outer| Runtime::create(thread, name, Arc::default(), None, outer))
+}
+
 /// Takes ownership of a pointer.
 #[inline(always)]
 pub fn adopt(thread: &Local, runtime: Id, adoption: Adoption) -> Result<Id> {
     #[inline(never)]
     fn into_runtime(thread: &Local, runtime: Id, adoption: Adoption) -> Result<Id> {
-        let runtime = RuntimeRef::find(thread, runtime)?;
-        // Inside the gate, so that a shutdown either refuses the pointer or finds it.
-        let _entered = thread.enter(runtime.gate())?;
-        runtime.check()?;
-        store(thread, &runtime, adoption)
+        inside(thread, runtime, |runtime| store(thread, runtime, adoption))
     }
     if runtime.is_null() {
         return store(thread, &RuntimeRef(None), adoption);

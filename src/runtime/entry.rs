@@ -37,7 +37,8 @@ pub fn enter_for_user(thread: &Local, id: Id) -> Result<()> {
 
 /// For a shutdown that has released all of the runtime's objects, and is about to close the gate for good.
 pub fn wind_down(thread: &Local, runtime: &Runtime) {
-    if let (Some(device), Ok(_entered)) = (&runtime.device, thread.enter_up_to(Some(&runtime.gate), Phase::Closing)) {
+    let device = runtime.device.as_ref().filter(|_| runtime.is_devices);
+    if let (Some(device), Ok(_entered)) = (device, thread.enter_up_to(Some(&runtime.gate), Phase::Closing)) {
         device.wind_down();
     }
 }

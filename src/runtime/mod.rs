@@ -12,7 +12,7 @@ mod local;
 mod process_gate;
 mod record;
 
-pub use adopt::{Adoption, adopt};
+pub use adopt::{Adoption, adopt, create};
 pub use entry::{FORKED, INTERRUPTED, call, enter_for_user, wind_down};
 pub use gate::Gate;
 pub use local::{Entered, Local, StreamCallback};

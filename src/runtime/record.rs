@@ -36,40 +36,61 @@ pub struct Runtime {
     pub shutting_down: AtomicBool,
     /// Given when it is first named as a handle's interpreter.
     pub interpreter_number: OnceLock<usize>,
+    /// That of the device whose runtime this is, or lies inside.
     pub device: Option<Arc<dyn DeviceRuntime>>,
+    /// Whether it is the device's own, and not one of the user's.
+    pub is_devices: bool,
 }
 
-/// In an `Arc`, so that a shutdown can watch the gate without keeping the runtime's parents alive.
-impl Object for Arc<Runtime> {
+struct Record {
+    /// In an `Arc`, so that a shutdown can watch the gate without keeping the runtime's parents alive.
+    runtime: Arc<Runtime>,
+    /// The runtime that it lies inside. As the first parent, that takes it along in a shutdown or a reset.
+    outer: Option<Ref>,
+}
+
+impl Object for Record {
+    fn parents(&self) -> [Option<&Ref>; 2] {
+        [self.outer.as_ref(), None]
+    }
+
     fn device(&self) -> Option<i32> {
-        self.device.as_ref().map(|device| device.ordinal())
+        self.runtime.device.as_ref().map(|device| device.ordinal())
     }
 
     fn facts(&self) -> Facts {
-        let owner = if self.device.is_some() { Owner::Cukeep } else { Owner::User };
-        Facts { owner, ..Facts::of(self.name.clone()) }
+        let owner = if self.runtime.is_devices { Owner::Cukeep } else { Owner::User };
+        Facts { owner, ..Facts::of(self.runtime.name.clone()) }
     }
 }
 
 impl Runtime {
+    /// A runtime of the user's, or a device's own, inside `outer`. The caller is inside the latter's gate.
     pub fn create(
         thread: &object::Local,
         name: String,
         gate: Arc<Gate>,
         device: Option<Arc<dyn DeviceRuntime>>,
+        outer: &RuntimeRef,
     ) -> Result<Id> {
         let reserved = ReservedSlot::internal(thread)?;
         os::exit::rearm_within_budget();
-        let libraries = Libraries::new(device.is_none());
+        let is_devices = device.is_some();
+        let (libraries, device) = (Libraries::new(!is_devices), device.or_else(|| outer.runtime()?.device.clone()));
         let (shutting_down, interpreter_number) = Default::default();
-        let runtime = Self { name, gate, libraries, shutting_down, interpreter_number, device };
-        Ok(reserved.fill(Kind::Runtime, 0, Arc::new(runtime)))
+        let runtime = Arc::new(Self { name, gate, libraries, shutting_down, interpreter_number, device, is_devices });
+        Ok(reserved.fill(Kind::Runtime, 0, Record { runtime, outer: outer.0.clone() }))
     }
 
     /// The object, if it is a runtime.
     #[inline]
     pub fn of(object: Option<&dyn Object>) -> Option<&Arc<Self>> {
-        (object? as &dyn Any).downcast_ref()
+        (object? as &dyn Any).downcast_ref().map(|record: &Record| &record.runtime)
+    }
+
+    /// Fails if the runtime's device was reset.
+    pub fn check(&self) -> Result<()> {
+        self.device.as_ref().map_or(Ok(()), |device| device.check())
     }
 }
 
@@ -92,7 +113,7 @@ impl RuntimeRef {
 
     #[inline]
     pub fn runtime(&self) -> Option<&Runtime> {
-        self.0.as_ref()?.get::<Arc<Runtime>>().map(|runtime| &**runtime)
+        self.0.as_ref()?.get::<Record>().map(|record| &*record.runtime)
     }
 
     #[inline]
@@ -104,8 +125,7 @@ impl RuntimeRef {
         self.0.as_ref()
     }
 
-    /// Fails if the runtime's device was reset.
     pub(super) fn check(&self) -> Result<()> {
-        self.runtime().and_then(|runtime| runtime.device.as_ref()).map_or(Ok(()), |device| device.check())
+        self.runtime().map_or(Ok(()), Runtime::check)
     }
 }

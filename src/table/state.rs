@@ -9,13 +9,19 @@
 //!
 //! The slot's own id (`LIVE`) holds one reference until it is retired, or revoked by a shutdown. The slot is vacant
 //! again once it has neither an id nor an object, and whoever clears the second of the two recycles it.
+//!
+//! A detach must end an id and claim its object as one step, though a clone's id has a word of its own. So it *freezes*
+//! the object for a few instructions, during which whoever would acquire it waits.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::id::{GENERATION_BITS, STAMP_SHIFT, Stamp};
 use crate::os::sync::AtomicU64;
+use crate::os::wait::Deadline;
 
 const REFERENCES: u64 = (1 << 30) - 1;
+/// Added to the references of a frozen object. No count gets so far.
+const FROZEN: u64 = 3 << 28;
 /// The slot's id was issued and not yet destroyed.
 pub const LIVE: u64 = 1 << 30;
 /// The slot holds an object.
@@ -70,6 +76,11 @@ impl State {
         self.references() > 1 + u64::from(self.has(LIVE) && !self.has(DOWN))
     }
 
+    /// Whether an acquired object has just one other reference, and is not revoked.
+    pub fn is_held_once(self) -> bool {
+        self.references() == 2 && !self.has(DOWN)
+    }
+
     /// Whether an id with this stamp may be used.
     #[inline]
     pub fn admits(self, stamp: Stamp) -> bool {
@@ -121,7 +132,31 @@ impl AtomicState {
     /// for `add_reference`, whose callers are bounded by the size of the table.
     #[inline]
     pub fn acquire_if(&self, mut allowed: impl FnMut(State) -> bool) -> Result<State, State> {
-        self.update(|state| (allowed(state) && state.references() < REFERENCES / 2).then_some(state.0 + 1))
+        loop {
+            match self.update(|state| (allowed(state) && state.references() < REFERENCES / 2).then_some(state.0 + 1)) {
+                Err(state) if state.references() >= FROZEN => self.wait_for_thaw(),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    #[cold]
+    fn wait_for_thaw(&self) {
+        Deadline::never().until(|| self.load().references() < FROZEN);
+    }
+
+    /// Freezes an acquired object if it `is_held_once`. The caller must `thaw` or `claim_frozen` it without waiting.
+    pub fn freeze(&self) -> bool {
+        self.update(|state| state.is_held_once().then_some(state.0 + FROZEN)).is_ok()
+    }
+
+    pub fn thaw(&self) {
+        self.0.fetch_sub(FROZEN, AcqRel);
+    }
+
+    /// `thaw` and `claim` in one step, for the holder of the only reference.
+    pub fn claim_frozen(&self) -> State {
+        State(self.0.fetch_sub(FROZEN + 1, AcqRel) - FROZEN)
     }
 
     /// For a holder of another reference, or to undo a claim.

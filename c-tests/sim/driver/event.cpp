@@ -91,6 +91,12 @@ void add_wait_node(Stream &stream, const std::shared_ptr<Event> &event) {
 
 extern "C" {
 
+int cusim_event_flags(const void *handle) {
+    Locked locked;
+    const auto event = lookup(CUSIM_EVENT, address_of(handle));
+    return event ? static_cast<int>(static_cast<const Event &>(*event).flags) : -1;
+}
+
 CUresult cuEventCreate(CUevent *out, unsigned flags) {
     return call(__func__, [&] {
         require((flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)) == 0);

@@ -10,7 +10,7 @@ use crate::object::graph::Role;
 use crate::object::{self, Destructor, Policy};
 use crate::os::{self, thread};
 use crate::release::{self, Thread};
-use crate::runtime::{self, Adoption, Runtime};
+use crate::runtime::{self, Adoption};
 use crate::table::Id;
 
 /// Runs `race` in every interleaving with up to LOOM_MAX_PREEMPTIONS preemptions, which is 2 unless set.
@@ -94,7 +94,7 @@ pub fn adopted_as(policy: Policy) -> (Resource, Id) {
 }
 
 pub fn new_runtime() -> Id {
-    call(|thread| Runtime::create(thread, String::new(), Arc::default(), None)).unwrap()
+    call(|thread| runtime::create(thread, Id::NULL, String::new())).unwrap()
 }
 
 pub fn call<T>(work: impl FnOnce(&Thread) -> Result<T>) -> Result<T> {

@@ -11,7 +11,7 @@ use super::driver::{Driver, call};
 use super::graph;
 use super::owner::{self, NULL_STREAM};
 use super::stream::{Event, Stream};
-use crate::device::backend::{Backend, Memory, RawEvent, RawStream, StreamOptions};
+use crate::device::backend::{Backend, EventOptions, Memory, RawEvent, RawStream, StreamOptions};
 use crate::error::Result;
 use crate::release::Thread;
 
@@ -61,8 +61,13 @@ impl Backend for Context {
         Ok(Box::new(Stream { context: self.clone(), native }))
     }
 
-    fn create_event(&self, timing: bool) -> Result<Box<dyn RawEvent>> {
-        Ok(Box::new(Event::create(self, timing)?))
+    fn create_event(&self, options: EventOptions) -> Result<Box<dyn RawEvent>> {
+        Ok(Box::new(Event::create(self, options)?))
+    }
+
+    /// The driver has no call that tells an event's context, and a query would break a capture that has recorded it.
+    unsafe fn wrap_event(&self, native: usize, options: EventOptions) -> Result<Box<dyn RawEvent>> {
+        Ok(Box::new(Event { context: self.clone(), native, blocking: options.blocking }))
     }
 
     /// A driver before CUDA 12.5 can only wait for that work, after which the event counts as done.

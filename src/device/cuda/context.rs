@@ -68,6 +68,11 @@ impl Context {
         self.0.device
     }
 
+    /// Whether this is the primary context at that address, in this life or a later one.
+    pub fn has_handle(&self, handle: usize) -> bool {
+        self.0.handle == handle
+    }
+
     pub(super) fn handle(&self) -> CUcontext {
         self.0.handle as CUcontext
     }

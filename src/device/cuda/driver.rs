@@ -207,7 +207,7 @@ impl Driver {
         }
     }
 
-    fn count(&self) -> Result<i32> {
+    pub fn count(&self) -> Result<i32> {
         let mut count = 0;
         // SAFETY: the output is a local.
         unsafe { call!(self, cuDeviceGetCount(&raw mut count)) }?;
@@ -293,7 +293,7 @@ pub fn device_count(thread: &Thread) -> Result<i32> {
 
 pub fn check_ordinal(thread: &Thread, ordinal: i32) -> Result<&'static Driver> {
     if ordinal < 0 {
-        refuse!(InvalidArgument, "{ordinal} is no device: pass a CUDA ordinal, or CUKEEP_HOST");
+        refuse!(InvalidArgument, "{ordinal} is no device: pass a CUDA ordinal, CUKEEP_CURRENT_DEVICE or CUKEEP_HOST");
     }
     let _entered = thread.enter(None)?;
     let driver = Driver::get(thread)?;

@@ -15,5 +15,5 @@ mod virtual_memory;
 pub use context::Context;
 pub use driver::{check_ordinal, device_count};
 pub use driver_pool::DriverPool;
-pub use owner::{PER_THREAD_STREAM, device_of_stream, is_token};
+pub use owner::{PER_THREAD_STREAM, current_ordinal, device_of_stream, is_token};
 pub use virtual_memory::{VirtualMemory, is_mapped};

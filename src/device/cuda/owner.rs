@@ -1,11 +1,11 @@
-//! Whose a stream is: its context and its device.
+//! The context and the device of a stream, or of the calling thread.
 
 use std::ffi::c_int;
 use std::ptr;
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUresult, CUstream};
 
-use super::driver::{Driver, call};
+use super::driver::{Driver, SUCCESS, call};
 use crate::error::{Error, Result, error, refuse};
 use crate::os::sync::Finally;
 use crate::release::Thread;
@@ -76,7 +76,36 @@ pub unsafe fn device_of_stream(thread: &Thread, native: usize) -> Result<Option<
     }
     // SAFETY: it is the current context, or that of a live stream.
     let device = unsafe { device_of(driver, context) }?;
+    ordinal_of(driver, device)
+}
+
+fn ordinal_of(driver: &Driver, device: CUdevice) -> Result<Option<i32>> {
     Ok((0..).zip(driver.devices()?).find_map(|(ordinal, each)| (each == device).then_some(ordinal)))
+}
+
+/// The ordinal of the current context's device, or 0 if none is current. `known` gives that of a primary context which
+/// cukeep has used, and so serves after a reset too, when the driver no longer tells. Creates no context.
+pub fn current_ordinal(thread: &Thread, known: impl FnOnce(usize) -> Option<i32>) -> Result<i32> {
+    const DESTROYED: c_int = CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED as c_int;
+    const INVALID: c_int = CUresult::CUDA_ERROR_INVALID_CONTEXT as c_int;
+    let _entered = thread.enter(None)?;
+    let driver = Driver::get(thread)?;
+    let (context, mut device) = (driver.current_context()?, 0);
+    if let Some(ordinal) = if context.is_null() { Some(0) } else { known(context as usize) } {
+        return Ok(ordinal);
+    }
+    // SAFETY: the output is a local.
+    let found = match unsafe { call!(driver, cuCtxGetDevice(&raw mut device), or DESTROYED, or INVALID) }? {
+        SUCCESS => ordinal_of(driver, device)?,
+        _ => (driver.count()? == 1).then_some(0),
+    };
+    found.ok_or_else(|| {
+        error!(
+            InvalidArgument,
+            "CUKEEP_CURRENT_DEVICE names no device, since the thread's current context was reset or destroyed; select \
+             a device again, or pass its ordinal"
+        )
+    })
 }
 
 /// Refuses a stream that is not of `primary`, the context of `device`.

@@ -10,7 +10,7 @@ use super::context::Context;
 use super::driver::{Driver, NOT_READY, SUCCESS, call};
 use super::graph::{self, is_capturing};
 use super::owner::{NULL_STREAM, is_token};
-use crate::device::backend::{Capture, NOT_CAPTURING, RawEvent, RawStream, own_event};
+use crate::device::backend::{Capture, EventOptions, NOT_CAPTURING, RawEvent, RawStream, own_event};
 use crate::error::Result;
 use crate::os::wait::{Deadline, WaitHook};
 use crate::release::{Callback, Thread};
@@ -26,6 +26,7 @@ pub struct Stream {
 pub struct Event {
     pub context: Context,
     pub native: usize,
+    pub blocking: bool,
 }
 
 unsafe extern "C" fn run_callback(callback: *mut c_void) {
@@ -102,7 +103,7 @@ impl RawStream for Stream {
             && (self.follows_others() || !self.is_idle()?)
         {
             // An event, so that work which other threads add meanwhile is not waited for.
-            let event = Event::create(&self.context, false)?;
+            let event = Event::create(&self.context, EventOptions::default())?;
             let waited = self.record(&event).and_then(|()| event.poll_until_done(hook));
             waited.and(event.destroy())?;
             // The driver does more in a synchronize than wait: it trims its pools, and prints for the kernels.
@@ -176,18 +177,20 @@ impl RawStream for Stream {
 }
 
 impl Event {
-    pub fn create(context: &Context, timing: bool) -> Result<Self> {
-        let flags = if timing { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint };
+    pub fn create(context: &Context, EventOptions { timing, blocking }: EventOptions) -> Result<Self> {
+        let flags = if timing { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint }
+            | if blocking { CUevent_flags::CU_EVENT_BLOCKING_SYNC as c_uint } else { 0 };
         let mut native = std::ptr::null_mut();
         // SAFETY: the output is a local.
         context.with(|driver| unsafe { call!(driver, cuEventCreate(&raw mut native, flags)) })?;
-        Ok(Self { context: context.clone(), native: native as usize })
+        Ok(Self { context: context.clone(), native: native as usize, blocking })
     }
 
     /// The driver's own waits cannot be interrupted. By default they spin, and this does for long enough that the
     /// pauses afterwards add little.
     fn poll_until_done(&self, hook: WaitHook) -> Result<()> {
-        let mut deadline = Deadline::never().with_hook(Some(hook)).spinning(Duration::from_millis(50));
+        let spin = if self.blocking { Duration::ZERO } else { Duration::from_millis(50) };
+        let mut deadline = Deadline::never().with_hook(Some(hook)).spinning(spin);
         while !self.is_done()? {
             deadline.pause();
             if deadline.is_interrupted() {

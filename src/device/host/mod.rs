@@ -7,7 +7,7 @@ mod workers;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use super::backend::{Backend, Memory, RawEvent, RawStream, StreamOptions};
+use super::backend::{Backend, EventOptions, Memory, RawEvent, RawStream, StreamOptions};
 use crate::error::{Result, error, refuse};
 
 pub struct Host;
@@ -30,8 +30,15 @@ impl Backend for Host {
         Ok(Box::new(stream::Stream::by_name(native)?))
     }
 
-    fn create_event(&self, timing: bool) -> Result<Box<dyn RawEvent>> {
-        Ok(Box::new(event::Event::new(timing)))
+    fn create_event(&self, options: EventOptions) -> Result<Box<dyn RawEvent>> {
+        Ok(Box::new(event::Event::new(options.timing)))
+    }
+
+    unsafe fn wrap_event(&self, _: usize, _: EventOptions) -> Result<Box<dyn RawEvent>> {
+        refuse!(
+            InvalidArgument,
+            "the device is CUKEEP_HOST, whose events always belong to cukeep; clone the id instead"
+        )
     }
 
     fn total_memory(&self) -> Result<usize> {

@@ -214,7 +214,7 @@ pub fn build(thread: &Thread, ordinal: i32, text: &str) -> Result<Id> {
         refuse!(InvalidArgument, "a description has at most {MAX_BYTES} bytes, and this has {}", text.len());
     }
     let device = Device::open(thread, ordinal)?;
-    Plan::new(&device, Word::all_of(text), 0)?.build(thread, ordinal).map(OwnedId::into_id)
+    Plan::new(&device, Word::all_of(text), 0)?.build(thread, device.ordinal).map(OwnedId::into_id)
 }
 
 fn bytes(device: &Device, size: Size) -> Result<usize> {
