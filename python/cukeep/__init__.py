@@ -4,6 +4,7 @@ Importing it loads libcukeep.so.1, unless the process has it already, and touche
 """
 
 from cukeep._core import (
+    CURRENT,
     HOST,
     AlignedAllocator,
     Allocator,
@@ -11,6 +12,7 @@ from cukeep._core import (
     BinningAllocator,
     Buffer,
     CallbackAllocator,
+    Destructor,
     DriverPoolAllocator,
     Event,
     FailureCallbackAllocator,
@@ -71,6 +73,7 @@ from cukeep._errors import (
 from cukeep._records import Allocation, Counters, PoolUsage, Statistics
 
 __all__ = [
+    "CURRENT",
     "HOST",
     "AlignedAllocator",
     "Allocation",
@@ -81,6 +84,7 @@ __all__ = [
     "BusyError",
     "CallbackAllocator",
     "Counters",
+    "Destructor",
     "DriverPoolAllocator",
     "Error",
     "Event",

@@ -1,4 +1,4 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, auto_pickle=False, freethreading_compatible=True
 """The classes and functions of the cukeep package: one thin layer over the C API.
 
 A call that can block, or can run foreign code, gives up the GIL. Finalizers call cukeep_drop. What may be
@@ -19,6 +19,7 @@ import sys
 
 from cukeep import _errors, _records
 
+include "threads.pxi"
 include "convert.pxi"
 include "foreign.pxi"
 include "caller.pxi"
@@ -26,8 +27,10 @@ include "backlog.pxi"
 include "object.pxi"
 include "explicit.pxi"
 include "interpreter.pxi"
+include "parameter.pxi"
 include "runtime.pxi"
 include "stream.pxi"
+include "copying.pxi"
 include "event.pxi"
 include "allocator.pxi"
 include "allocator_kinds.pxi"
@@ -37,5 +40,6 @@ include "dlpack.pxi"
 include "handle.pxi"
 include "adopt.pxi"
 include "destructors.pxi"
+include "signatures.pxi"
 include "process.pxi"
 include "diagnostics.pxi"

@@ -1,6 +1,6 @@
 # adopt().
 
-# The latest ctypes or cffi function that lay in a library, which saves looking it up.
+# The latest ctypes or cffi function that lay in a library, which saves looking it up. It needs the GIL.
 cdef object latest_function = None
 cdef uintptr_t latest_address = 0
 
@@ -80,14 +80,8 @@ cdef object adopt_fast(PyObject *unused, PyObject **given, Py_ssize_t count, PyO
     if arguments[NATIVE] == NULL or arguments[DESTRUCTOR] == NULL:
         raise TypeError("adopt() needs the arguments 'native' and 'destructor'")
 
-    cdef uintptr_t native = address_of(<object>arguments[NATIVE])
     cdef uint32_t flags = 0 if arguments[RELEASE] == NULL else flags_of(arguments[RELEASE])
-    cdef uint64_t scope = 0
-    if arguments[RUNTIME] != NULL and <object>arguments[RUNTIME] is not None:
-        scope = (<Runtime?><object>arguments[RUNTIME]).open_id()
-    if arguments[PARENTS] == NULL:
-        return take(native, <object>arguments[DESTRUCTOR], scope, flags)
-    return take_child(native, <object>arguments[DESTRUCTOR], scope, flags, <object>arguments[PARENTS])
+    return adopt_as(NULL, arguments[NATIVE], arguments[DESTRUCTOR], arguments[PARENTS], arguments[RUNTIME], flags)
 
 
 cdef PyMethodDef adopt_definition = PyMethodDef(
@@ -96,22 +90,61 @@ cdef PyMethodDef adopt_definition = PyMethodDef(
     CUKEEP_FASTCALL_WITH_KEYWORDS,
     "adopt(native, destructor, *, parents=(), runtime=None, release='background')\n--\n\n"
     "Takes ownership of a pointer, unless it raises, and returns a Handle that keeps `parents` alive.\n\n"
-    "`destructor` is a ctypes or cffi function, an address, a Python callable, which is given the pointer as an\n"
-    "integer, or None to borrow. `release` says where it runs when the handle is dropped: 'background', later and on\n"
-    "any thread; 'inline', at once; 'this_thread', only on the adopting thread; 'explicit', never, but on close().",
+    "`destructor` is a ctypes or cffi function, an address, a Destructor, a Python callable, which is given the\n"
+    "pointer as an integer, or None to borrow. `release` says where it runs when the handle is dropped: 'background',\n"
+    "later and on any thread; 'inline', at once; 'this_thread', only on the adopting thread; 'explicit', never, but\n"
+    "on close().",
 )
 globals()["adopt"] = PyCFunction_NewEx(&adopt_definition, NULL, __name__)
 
 
-cdef Handle take_child(uintptr_t native, destructor, uint64_t scope, uint32_t flags, parents):
+cdef inline Handle adopt_as(
+    PyObject *kind, PyObject *pointer, PyObject *destructor, PyObject *parents, PyObject *runtime, uint32_t flags
+):
+    """`kind` is a subclass of Handle. It and the optional arguments may be NULL, which needs no reference count."""
+    cdef uintptr_t native = native_of(<object>pointer, "native")
+    cdef PyObject *pointer_type = NULL if type(<object>pointer) is int else pointer_type_of(<object>pointer)
+    cdef uint64_t scope = 0 if runtime == NULL else scope_of(<object>runtime)
+    cdef Handle handle
+    if parents == NULL and type(<object>destructor) is not Destructor:
+        handle = take(kind, native, <object>destructor, scope, flags)
+    else:
+        found = parents_of(() if parents == NULL else <object>parents, <object>destructor)
+        handle = take_child(kind, native, <object>destructor, scope, flags, found)
+    handle.pointer_type = pointer_type
+    return handle
+
+
+cdef uint64_t scope_of(runtime) except? 0:
+    if runtime is not None and not isinstance(runtime, Runtime):
+        raise TypeError(f"runtime is a cukeep.Runtime or None, not {type(runtime).__name__}")
+    return 0 if runtime is None else open_argument(runtime, "runtime")
+
+
+cdef list parents_of(parents, destructor):
+    try:
+        iterator = iter(parents)
+    except TypeError:
+        raise TypeError(f"parents is a list of cukeep's objects, not {type(parents).__name__}") from None
+    cdef list found = list(iterator)
+    for parent in found:
+        if not isinstance(parent, Object):
+            raise TypeError(f"parents: a parent is a cukeep.Object, not {type(parent).__name__}")
+        open_argument(parent, "parents")
+    if type(destructor) is Destructor and (parent := (<Destructor>destructor).parent) is not None:
+        open_argument(parent, "the destructor's second argument")
+        found.append(parent)
+    return found
+
+
+cdef Handle take_child(PyObject *kind, uintptr_t native, destructor, uint64_t scope, uint32_t flags, list parents):
     cdef Guard guard
+    cdef Handle handle
     cdef cukeep_status status
     cdef list guards = []
     cdef bint has_abandoned_parent = False
-    # An edge that failed would leave a handle that cannot be given back, so the parents are checked and held first.
+    # An edge that failed would leave a handle that cannot be given back, so the parents are held first.
     for parent in parents:
-        if not isinstance(parent, Object):
-            raise TypeError(f"a parent is a cukeep.Object, not {type(parent).__name__}")
         guard = Guard.__new__(Guard)
         status = guard.protect(parent)
         check_unless_ending(status)
@@ -119,7 +152,7 @@ cdef Handle take_child(uintptr_t native, destructor, uint64_t scope, uint32_t fl
             guards.append(guard)
         else:
             has_abandoned_parent = True
-    cdef Handle handle = stand_in(native, scope) if has_abandoned_parent else take(native, destructor, scope, flags)
+    handle = stand_in(kind, native, scope) if has_abandoned_parent else take(kind, native, destructor, scope, flags)
     for guard in guards:
         link(handle, guard.id)
         guard.owner.is_shared = True
@@ -136,57 +169,84 @@ cdef int link(Object handle, uint64_t parent) except -1:
     return check(status)
 
 
-cdef inline Handle take(uintptr_t native, destructor, uint64_t scope, uint32_t flags):
+cdef inline Handle take(PyObject *kind, uintptr_t native, destructor, uint64_t scope, uint32_t flags):
     if destructor is None or destructor is latest_function:
-        return take_native(native, 0 if destructor is None else latest_address, scope, flags)
-    return classify_and_take(native, destructor, scope, flags)
+        return take_native(kind, native, 0 if destructor is None else latest_address, NULL, scope, flags)
+    return classify_and_take(kind, native, destructor, scope, flags)
 
 
-cdef Handle classify_and_take(uintptr_t native, destructor, uint64_t scope, uint32_t flags):
+cdef Handle classify_and_take(PyObject *kind, uintptr_t native, destructor, uint64_t scope, uint32_t flags):
     global latest_function, latest_address
-    if not callable(destructor):
-        return take_native(native, address_of(destructor), scope, flags)
     cdef uintptr_t address = 0
-    cdef FunctionKind kind = classify(destructor, &address)
-    if kind == LIBRARY_FUNCTION:
-        # In this order: letting go of the old function can run code that adopts.
-        latest_address, latest_function = address, destructor
-        return take_native(native, address, scope, flags)
-    if kind == ENTERS_PYTHON:
+    if type(destructor) is Destructor and (<Destructor>destructor).call.function != 0:
+        return take_native(kind, native, <uintptr_t>make_call, &(<Destructor>destructor).call, scope, flags)
+    if not callable(destructor):
+        if not read_address(destructor, "destructor", &address):
+            raise TypeError(
+                f"destructor is a function, an address, a Destructor or None, not {type(destructor).__name__}"
+            )
+        return take_native(kind, native, address, NULL, scope, flags)
+    cdef FunctionKind function_kind = classify(destructor, &address)
+    if function_kind == LIBRARY_FUNCTION:
+        if HAS_GIL:
+            # In this order: letting go of the old function can run code that adopts.
+            latest_address, latest_function = address, destructor
+        return take_native(kind, native, address, NULL, scope, flags)
+    if function_kind == ENTERS_PYTHON:
         destructor = Callback(destructor, address)
     try:
-        return take_python(native, destructor, scope, flags)
+        return take_python(kind, native, destructor, scope, flags)
     except RuntimeDownError:
         if not interpreter_has_ended:
             raise
-    return stand_in(native, scope)
+    return stand_in(kind, native, scope)
 
 
-cdef Handle take_native(uintptr_t native, uintptr_t destructor, uint64_t scope, uint32_t flags):
-    cdef Handle handle = Handle.__new__(Handle)
+cdef Handle new_handle(kind):
+    made = kind.__new__(kind)
+    if not isinstance(made, Handle) or (<Handle>made)._id != 0:
+        raise TypeError(f"{kind.__name__}.__new__ must return a new Handle")
+    return made
+
+
+cdef Handle take_native(
+    PyObject *kind, uintptr_t native, uintptr_t destructor, NativeCall *call, uint64_t scope, uint32_t flags
+):
+    """With a `call`, the destructor is make_call."""
+    cdef Handle handle = Handle.__new__(Handle) if kind == NULL else new_handle(<object>kind)
     cdef cukeep_runtime runtime = cukeep_runtime(scope)
     # Any destructor may call back into Python, which a helper must not do once the interpreter is ending.
     cdef cukeep_runtime python = cukeep_runtime(interpreter() if flags == 0 and destructor != 0 else 0)
     cdef cukeep_handle out = cukeep_handle(0)
     cdef cukeep_status status
+    if call != NULL:
+        handle.call = <NativeCall *>zeroed(1, sizeof(NativeCall))
+        handle.call[0] = call[0]
     cdef PyThreadState *saved = PyEval_SaveThread() if adoption_may_wait() else NULL
-    status = cukeep_handle_adopt(runtime, <void *>native, <cukeep_destructor>destructor, flags, &out)
+    if call == NULL:
+        status = cukeep_handle_adopt(runtime, <void *>native, <cukeep_destructor>destructor, flags, &out)
+    else:
+        status = cukeep_handle_adopt_with(runtime, <void *>native, make_call, handle.call, flags, &out)
     if status == CUKEEP_OK and python.id != 0:
         # It fails only after a shutdown of the handle's runtime, which changes nothing about who owns the pointer.
         cukeep_handle_set_interpreter(out, python)
     take_gil_back(saved)
-    check(status)
+    if status != CUKEEP_OK:
+        free(handle.call)
+        raise last_error(status)
     handle._id = out.id
     finish_adoption(handle, native, flags)
     return handle
 
 
+cdef inline Policy policy_of(uint32_t flags) noexcept:
+    return QUEUES if flags == 0 or flags == CUKEEP_RELEASE_EXPLICIT else MAY_RELEASE
+
+
 cdef inline int finish_adoption(Handle handle, uintptr_t native, uint32_t flags) except -1:
-    handle.address = native
+    handle.address, handle.policy = native, policy_of(flags)
     if flags == CUKEEP_RELEASE_EXPLICIT:
         count_explicit(handle)
-    elif flags != 0:
-        handle.policy = MAY_RELEASE
     return note_origin(handle._id)
 
 
@@ -194,8 +254,8 @@ cdef void leave_alone(void *native) noexcept nogil:
     pass
 
 
-cdef Handle stand_in(uintptr_t native, uint64_t scope):
+cdef Handle stand_in(PyObject *kind, uintptr_t native, uint64_t scope):
     """For a pointer that the ending interpreter cannot release: a handle that works, and ends by being abandoned."""
-    cdef Handle handle = take_native(native, <uintptr_t>leave_alone, scope, CUKEEP_RELEASE_EXPLICIT)
+    cdef Handle handle = take_native(kind, native, <uintptr_t>leave_alone, NULL, scope, CUKEEP_RELEASE_EXPLICIT)
     handle.policy = ABANDONS
     return handle

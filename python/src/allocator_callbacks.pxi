@@ -45,7 +45,7 @@ cdef void *call_allocate(void *token, size_t size, void *stream, Caller *to) noe
     try:
         pointer = entry[0](size, <uintptr_t>stream)
         if pointer is not None:
-            return <void *>address_of(pointer)
+            return <void *>address_of(pointer, "the result of allocate")
     except MemoryError:
         pass
     except BaseException as error:

@@ -30,7 +30,7 @@ cdef class Buffer(Object):
             status = cukeep_buffer_create(source, count, on, &out)
         end_call(outer, status, self, out.id)
 
-    def __dealloc__(self):
+    cdef void before_dealloc(self) noexcept:
         if self.exported != 0:
             cukeep_drop(self.exported)
 
@@ -116,8 +116,9 @@ cdef class Buffer(Object):
     def __cuda_array_interface__(self):
         if self.memory() == CUKEEP_MEMORY_HOST:
             raise AttributeError("a buffer of the host has no __cuda_array_interface__")
-        if self.exported == 0:
-            check(cukeep_clone(self.open_id(), &self.exported))
+        with cython.critical_section(self):
+            if self.exported == 0:
+                check(cukeep_clone(self.open_id(), &self.exported))
         return {
             "version": 3,
             "shape": (self.size,),

@@ -1,5 +1,5 @@
-/* The buffer protocol joined the stable ABI in 3.11, with the layout and the slot numbers that it has had since 3.9.
- * Declaring them for an older target is what lets one wheel serve every version. No function is needed. */
+/* The buffer protocol joined the stable ABI in 3.11, with the layout, the slot numbers and the functions that it has
+ * had since 3.9. Declaring them for an older target is what lets one wheel serve every version. */
 
 #include <Python.h>
 
@@ -17,6 +17,11 @@ typedef struct {
     Py_ssize_t *suboffsets;
     void *internal;
 } Py_buffer;
+
+PyAPI_FUNC(int) PyObject_CheckBuffer(PyObject *exporter);
+PyAPI_FUNC(int) PyObject_GetBuffer(PyObject *exporter, Py_buffer *view, int flags);
+PyAPI_FUNC(int) PyBuffer_IsContiguous(const Py_buffer *view, char order);
+PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *view);
 
 #define PyBUF_FORMAT 0x04
 #define PyBUF_ND 0x08

@@ -1,4 +1,7 @@
 # Destructors that enter Python.
+#
+# Such a destructor often refers back to its handle, as a method of the handle's owner does. So while the handle lives,
+# it alone holds the function, through a Tether that the collector can see, and the entry in `kept` only borrows it.
 
 # A function of a PyDLL may leave an exception.
 ctypedef void (*RaisingDestructor)(void *native) except *
@@ -20,60 +23,101 @@ cdef class Callback:
 
 
 @cython.internal
-cdef class CallableOwner(Handle):
-    """A handle whose destructor enters Python.
+@cython.final
+cdef class PythonDestructor:
+    """An entry of `kept`. Whoever removes it, and the handle or the tether when it dies, calls untie first."""
 
-    The destructor often refers back to the handle, as a method of its owner does. So while the handle is open, it
-    alone holds the function, where the collector can see it, and the entry in `kept` is the handle's bare address.
-    """
-
+    # Borrowed, and NULL once untied. Either may have no references left, so neither may be given one.
+    cdef PyObject *handle
+    cdef PyObject *tether
+    # None until untied.
     cdef object function
-    cdef uintptr_t token
     # The first id, if closing the object raises what its destructor does; else 0.
     cdef uint64_t raises_for
 
-    cdef int hand_over(self) except -1:
-        """Moves the function to `kept`. In a cycle that is being collected, this revives what the function needs."""
-        # Making the tuple can start a collection, and so let a release in, which must find the function in one place.
-        entry = (self.function, self.raises_for)
-        if self.function is not None and self.token in kept:
-            kept[self.token] = entry
-        self.function = None
-        return 0
+    cdef uint64_t untie(self, bint take_id=False) noexcept:
+        """Takes the function over. In a cycle that is being collected, this revives what the function needs."""
+        cdef uint64_t id = 0
+        with cython.critical_section(self):
+            if self.tether != NULL:
+                self.function = (<TetherBase>self.tether).function
+                (<TetherBase>self.tether).function = None
+                if take_id:
+                    id = (<Object>self.handle)._id
+                    (<Object>self.handle)._id = 0
+                self.handle = self.tether = NULL
+        return id
 
-    def close(self):
-        self.hand_over()
-        Object.close(self)
+
+@cython.internal
+cdef class TetherBase:
+    cdef PythonDestructor entry
+    cdef object function
+    cdef Policy policy
+    # A weak reference to the handle, if the tether lies in its __dict__, which the program may clear.
+    cdef object watcher
+
+
+def _finalize(TetherBase self not None):
+    if self.entry is not None:
+        drop_id(self.entry.untie(self.watcher is None or self.watcher() is None), self.policy)
+
+
+# __dealloc__ comes after the collector has broken a cycle, and in the stable ABI only an ordinary class has __del__.
+cdef object Tether = type("Tether", (TetherBase,), {"__slots__": (), "__del__": _finalize})
+
+
+@cython.internal
+cdef class TetheredHandleBase(Handle):
+    cdef object tether
 
     def clone(self):
         return self.clone_as(Handle)
 
 
-def _finalize(CallableOwner self not None):
-    self.hand_over()
-    self.drop()
+cdef object TetheredHandle = type("Handle", (TetheredHandleBase,), {"__slots__": ()})
 
 
-# __dealloc__ comes after the collector has broken a cycle, and in the stable ABI only an ordinary class has __del__.
-cdef object CollectableHandle = type("Handle", (CallableOwner,), {"__slots__": (), "__del__": _finalize})
+cdef int tie_function(Handle handle, PythonDestructor entry, function, uint32_t flags) except -1:
+    if not isinstance(handle, TetheredHandleBase) and not hasattr(handle, "__dict__"):
+        entry.function = function
+        return 0
+    cdef TetherBase tether = Tether.__new__(Tether)
+    if isinstance(handle, TetheredHandleBase):
+        (<TetheredHandleBase>handle).tether = tether
+    else:
+        # The collector clears a reference that has a callback, here one that does nothing, before any finalizer runs.
+        tether.watcher = PyWeakref_NewRef(handle, id)
+        handle.__dict__["_cukeep_tether"] = tether
+    tether.entry, tether.function, tether.policy = entry, function, policy_of(flags)
+    entry.handle, entry.tether = <PyObject *>handle, <PyObject *>tether
+    return 0
 
 
-cdef Handle take_python(uintptr_t native, function, uint64_t scope, uint32_t flags):
+cdef void untie_handle(uintptr_t token, PyObject *handle) noexcept:
+    """For a handle that is being deallocated, whose tether may live on."""
+    cdef PythonDestructor entry = kept.get(token)
+    if entry is not None and entry.handle == handle:
+        entry.untie()
+
+
+cdef Handle take_python(PyObject *kind, uintptr_t native, function, uint64_t scope, uint32_t flags):
     if interpreter_has_ended:
-        return stand_in(native, scope)
-    cdef CallableOwner handle = CollectableHandle.__new__(CollectableHandle)
+        return stand_in(kind, native, scope)
+    cdef Handle handle = new_handle(TetheredHandle if kind == NULL else <object>kind)
+    cdef PythonDestructor entry = PythonDestructor.__new__(PythonDestructor)
     cdef cukeep_handle out = cukeep_handle(0)
     cdef uint64_t python = interpreter_as_parent() if scope != 0 else interpreter()
     cdef cukeep_runtime runtime = cukeep_runtime(scope or python)
     cdef cukeep_status status
-    handle.function = function
-    handle.token = keep(<uintptr_t><PyObject *>handle)
+    tie_function(handle, entry, function, flags)
+    handle.token = keep(entry)
     cdef PyThreadState *saved = PyEval_SaveThread() if adoption_may_wait() else NULL
     status = cukeep_handle_adopt_with(runtime, <void *>native, on_release, <void *>handle.token, flags, &out)
     take_gil_back(saved)
     check_kept(status, handle.token)
     handle._id = out.id
-    handle.raises_for = out.id if flags != 0 else 0
+    entry.raises_for = out.id if flags != 0 else 0
     if scope != 0:
         link(handle, python)
     finish_adoption(handle, native, flags)
@@ -91,18 +135,18 @@ cdef int32_t run_destructor(void *native, void *token) noexcept with gil:
     return result
 
 
-cdef int32_t call_destructor(uintptr_t native, uintptr_t token, Caller *to) noexcept:
-    cdef uint64_t raises_for
-    cdef PyObject *owner
-    entry = kept.pop(token, None)
+cdef object take_function(uintptr_t token):
+    """Removes an entry, and returns its function or None. A closed handle's tether may still have the entry itself."""
+    cdef PythonDestructor entry = take_entry(token)
     if entry is None:
+        return None
+    function, entry.function = entry.function, None
+    return function
+
+
+cdef int32_t call_destructor(uintptr_t native, uintptr_t token, Caller *to) noexcept:
+    cdef PythonDestructor entry = kept.get(token)
+    function = take_function(token)
+    if function is None:
         return 0
-    if type(entry) is int:
-        # A shutdown releases it while its handle is open. The handle may have no references left, with its
-        # deallocation put off by CPython, so it must not be given one.
-        owner = <PyObject *><uintptr_t>entry
-        function, raises_for = (<CallableOwner>owner).function, (<CallableOwner>owner).raises_for
-        (<CallableOwner>owner).function = None
-    else:
-        function, raises_for = <tuple>entry
-    return call(function, (native,), to, raises_for != 0 and raises_for == to.closing)
+    return call(function, (native,), to, entry.raises_for != 0 and entry.raises_for == to.closing)

@@ -6,7 +6,7 @@
 cdef extern from "Python.h":
     int PyErr_WarnEx(object category, const char *message, Py_ssize_t stack_level) except -1
 
-# By first id.
+# By first id. They and `has_accounts` change in the critical section of the globals.
 cdef dict accounts = {}
 cdef bint has_accounts = False
 
@@ -31,8 +31,9 @@ cdef Account open_account(uint64_t first_id, Py_ssize_t owners):
     global has_accounts
     cdef Account account = Account.__new__(Account)
     account.first_id, account.references, account.parents = first_id, owners, set()
-    account = accounts.setdefault(first_id, account)
-    has_accounts = True
+    with cython.critical_section(globals_lock):
+        account = accounts.setdefault(first_id, account)
+        has_accounts = True
     return account
 
 
@@ -47,7 +48,8 @@ cdef int count_explicit(Handle handle) except -1:
 cdef int count_owner(uint64_t id) except -1:
     cdef Account account = accounts.get(first_id_of(id))
     if account is not None:
-        account.references += 1
+        with cython.critical_section(globals_lock):
+            account.references += 1
     return 0
 
 
@@ -63,9 +65,10 @@ cdef int count_dependant(Object child, uint64_t parent_id) except -1:
 
 
 cdef int add_parent(Account account, Account parent) except -1:
-    if parent not in account.parents:
-        account.parents.add(parent)
-        parent.references += 1
+    with cython.critical_section(globals_lock):
+        if parent not in account.parents:
+            account.parents.add(parent)
+            parent.references += 1
     return 0
 
 
@@ -82,43 +85,45 @@ cdef Account open_accounts_from_snapshot(uint64_t first_id):
         parent = pending.pop()
         for child in dependants.pop(parent, ()):
             # One that is only waiting in the queue has no say any more.
-            if parent in accounts and (owners[child] or child in dependants):
-                add_parent(open_account(child, owners[child]), accounts[parent])
+            if (account := accounts.get(parent)) is not None and (owners[child] or child in dependants):
+                add_parent(open_account(child, owners[child]), account)
                 pending.append(child)
     return first
 
 
 cdef int uncount_dependant(uint64_t child_id, uint64_t parent_id) except -1:
     cdef Account account = accounts.get(first_id_of(child_id)), parent = accounts.get(first_id_of(parent_id))
-    if account is not None and parent in account.parents:
-        account.parents.remove(parent)
-        parent.references -= 1
+    with cython.critical_section(globals_lock):
+        if account is not None and parent in account.parents:
+            account.parents.remove(parent)
+            parent.references -= 1
     return 0
 
 
-cdef list uncount_owner(uint64_t id):
-    """Call it before the id ends. Returns the warnings of the explicit objects that it is the last reference to."""
+cdef list uncount_owner(uint64_t first_id):
+    """Returns the warnings of the explicit objects that the owner is the last reference to."""
     global has_accounts
     cdef Account account
-    cdef list warnings = [], pending = [accounts.get(first_id_of(id))]
-    while pending:
-        account = pending.pop()
-        if account is None:
-            continue
-        account.references -= 1
-        if account.references == 0:
-            accounts.pop(account.first_id, None)
-            pending.extend(account.parents)
-            if account.warning is not None:
-                warnings.append(account.warning)
-    has_accounts = len(accounts) != 0
+    cdef list warnings = [], pending = [accounts.get(first_id)]
+    with cython.critical_section(globals_lock):
+        while pending:
+            account = pending.pop()
+            if account is None:
+                continue
+            account.references -= 1
+            if account.references == 0:
+                accounts.pop(account.first_id, None)
+                pending.extend(account.parents)
+                if account.warning is not None:
+                    warnings.append(account.warning)
+        has_accounts = len(accounts) != 0
     return warnings
 
 
 cdef void warn_if_abandoning(uint64_t id) noexcept:
     """Call it before the id is dropped."""
     cdef uint64_t clone = 0
-    cdef list warnings = uncount_owner(id)
+    cdef list warnings = uncount_owner(first_id_of(id))
     # After a shutdown, a reset or a fork, the drop decides nothing.
     if not warnings or interpreter_has_ended or cukeep_clone(id, &clone) != CUKEEP_OK:
         return

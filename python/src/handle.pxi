@@ -3,9 +3,21 @@ cdef class Handle(Object):
 
     # What was adopted, for use after the interpreter has abandoned the handle; or 0.
     cdef uintptr_t address
+    # Its ctypes type, if it was a POINTER(T); see pointer_types.
+    cdef PyObject *pointer_type
+    # The context of a Python destructor, or of a Destructor; or 0.
+    cdef uintptr_t token
+    cdef NativeCall *call
 
     def __init__(self, library, int32_t device=0):
         self.make(False, library, device)
+        # It may have been called on an adopted handle, whose context is not this one's to free.
+        self.before_dealloc()
+        self.address, self.pointer_type, self.token, self.call = 0, NULL, 0, NULL
+
+    cdef void before_dealloc(self) noexcept:
+        if self.token != 0:
+            untie_handle(self.token, <PyObject *>self)
 
     cdef int create(self, bint lease, library, int32_t device) except -1:
         cdef cukeep_handle out = cukeep_handle(0)
@@ -23,7 +35,8 @@ cdef class Handle(Object):
         except _errors.UnavailableError:
             from cukeep._vendors import load_from_wheel
             # A library can take hundreds of megabytes, so it is not loaded for a device that is not there.
-            if not 0 <= device < device_count() or load_from_wheel(library) is None:
+            ordinal = 0 if device == CUKEEP_CURRENT_DEVICE else device
+            if not 0 <= ordinal < device_count() or load_from_wheel(library) is None:
                 raise
         return self.create(lease, library, device)
 
@@ -34,8 +47,8 @@ cdef class Handle(Object):
         except RuntimeDownError:
             if not interpreter_has_ended or self.address == 0:
                 raise
-            return stand_in(self.address, 0)
-        made.address = self.address
+            made = stand_in(<PyObject *>kind, self.address, 0)
+        made.address, made.pointer_type, made.token, made.call = self.address, self.pointer_type, self.token, self.call
         return made
 
     cdef list facts(self):
@@ -48,6 +61,15 @@ cdef class Handle(Object):
         made.make(True, library, device)
         return made
 
+    @classmethod
+    def adopt(cls, native, destructor, *, parents=(), runtime=None, release="background"):
+        """cukeep.adopt(), which makes an instance of this class without calling its __init__."""
+        cdef PyObject *kind = NULL if cls is Handle else <PyObject *>cls
+        cdef uint32_t flags = flags_of(<PyObject *>release)
+        return adopt_as(
+            kind, <PyObject *>native, <PyObject *>destructor, <PyObject *>parents, <PyObject *>runtime, flags
+        )
+
     @property
     def native(self):
         """The pointer as an integer, valid while the handle is open."""
@@ -56,6 +78,30 @@ cdef class Handle(Object):
         if is_ending(status) and self.address != 0:
             return self.address
         check(status)
+        return <uintptr_t>native
+
+    _as_parameter_ = AsParameter()
+
+    def __int__(self):
+        return self.native
+
+    def detach(self):
+        """Closes the handle and returns its pointer as an integer, which is the caller's again. No destructor runs.
+
+        If anything else holds the handle, it raises BusyError and changes nothing.
+        """
+        cdef cukeep_handle handle = cukeep_handle(self.open_id())
+        cdef uint64_t first_id = first_id_of(handle.id)
+        cdef void *native = NULL
+        cdef cukeep_status status
+        with nogil:
+            status = cukeep_handle_detach(handle, &native)
+        check(status)
+        self.first_id = first_id
+        if self.swap_id(0) != 0 and has_accounts:
+            uncount_owner(first_id)
+        free(self.call)
+        take_function(self.token)
         return <uintptr_t>native
 
     def use_on(self, stream):

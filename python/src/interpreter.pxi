@@ -26,11 +26,16 @@ cdef uint64_t create_interpreter() except 0:
     global interpreter_id
     cdef cukeep_runtime runtime
     check(cukeep_runtime_create("the Python interpreter", 0, &runtime))
-    interpreter_id = runtime.id
-    if interpreter_has_ended:
-        # Nothing is in it yet, so this does not wait.
-        cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_ABANDON)
-    return interpreter_id
+    with cython.critical_section(globals_lock):
+        if interpreter_id != 0:
+            # Another thread was first.
+            cukeep_destroy_later(runtime.id)
+            return interpreter_id
+        if interpreter_has_ended:
+            # Nothing is in it yet, so this does not wait.
+            cukeep_runtime_shutdown(runtime, CUKEEP_SHUTDOWN_ABANDON)
+        interpreter_id = runtime.id
+    return runtime.id
 
 
 cdef uint64_t interpreter_as_parent() except 0:
@@ -60,11 +65,12 @@ cdef class QuietExceptHook:
 
 cdef int end_interpreter() except -1:
     global interpreter_has_ended
-    cdef cukeep_runtime runtime = cukeep_runtime(interpreter_id)
+    cdef cukeep_runtime runtime
     cdef uintptr_t last_before_end = last_token
-    if interpreter_has_ended:
-        return 0
-    interpreter_has_ended = True
+    with cython.critical_section(globals_lock):
+        if interpreter_has_ended:
+            return 0
+        interpreter_has_ended, runtime.id = True, interpreter_id
     # sys.modules is emptied before the last finalizers run.
     look_for_foreign_modules()
     if (threading := sys.modules.get("threading")) is not None:
@@ -78,7 +84,7 @@ cdef int end_interpreter() except -1:
     # An allocator's callbacks may own memory that older atexit functions still read. As the newest module, the entries
     # go after those, and ahead of the collection that finalizes the other modules' globals.
     remains = sys.modules["cukeep._remains"] = type(sys)("cukeep._remains")
-    remains.entries = [kept.pop(token, None) for token in list(kept) if token <= last_before_end]
+    remains.entries = [take_entry(token) for token in kept.copy() if token <= last_before_end]
     return 0
 
 
@@ -100,18 +106,23 @@ if pthread_atfork(NULL, NULL, forget_interpreter) != 0:
 
 
 cdef uintptr_t keep(entry) except 0:
-    global last_token
-    last_token += 1
-    cdef uintptr_t token = last_token
+    cdef uintptr_t token = increment(&last_token)
     kept[token] = entry
     return token
+
+
+cdef object take_entry(token):
+    """Removes an entry and returns it, or None."""
+    if type(entry := kept.get(token)) is PythonDestructor:
+        (<PythonDestructor>entry).untie()
+    return kept.pop(token, None)
 
 
 cdef int check_kept(cukeep_status status, uintptr_t token) except -1:
     """check() for a call that was given a token, which is let go if the call failed."""
     if status != CUKEEP_OK:
         error = last_error(status)
-        kept.pop(token, None)
+        take_entry(token)
         raise error
     return 0
 

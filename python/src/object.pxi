@@ -7,6 +7,19 @@ cdef enum Policy:
     ABANDONS
 
 
+cdef inline void drop_id(uint64_t id, Policy policy) noexcept:
+    if id == 0:
+        return
+    note_call()
+    if has_accounts:
+        warn_if_abandoning(id)
+    if policy == MAY_RELEASE:
+        with nogil:
+            cukeep_drop(id)
+    else:
+        cukeep_drop(id)
+
+
 cdef class Object:
     """Owns one id. close() releases at once. A drop queues the release, unless adopt() was given another policy."""
 
@@ -22,29 +35,25 @@ cdef class Object:
         raise TypeError("Object is the base of cukeep's classes; create one of those")
 
     def __dealloc__(self):
-        self.drop()
+        self.before_dealloc()
+        drop_id(self._id, self.policy)
+
+    cdef void before_dealloc(self) noexcept:
+        """A subclass's own __dealloc__ would run while a weak reference can still give the object to another thread."""
 
     @cython.final
-    cdef inline void drop(self) noexcept:
-        cdef uint64_t id = self._id
-        if id == 0:
-            return
-        self._id = 0
-        note_call()
-        if has_accounts:
-            warn_if_abandoning(id)
-        if self.policy == MAY_RELEASE:
-            with nogil:
-                cukeep_drop(id)
-        else:
-            cukeep_drop(id)
+    cdef inline uint64_t swap_id(self, uint64_t id) noexcept:
+        with cython.critical_section(self):
+            self._id, id = id, self._id
+        return id
 
     @cython.final
     cdef inline uint64_t open_id(self) except 0:
         """Never null, which C would take for a default. Should another thread close it next, C says STALE."""
-        if self._id == 0:
+        cdef uint64_t id = self._id
+        if id == 0:
             raise StaleError(f"this {type(self).__name__} is closed")
-        return self._id
+        return id
 
     @cython.final
     cdef inline int own(self, cukeep_status status, uint64_t id) except -1:
@@ -52,8 +61,7 @@ cdef class Object:
         check(status)
         if has_accounts:
             count_owner(id)
-        self.drop()
-        self._id = id
+        drop_id(self.swap_id(id), self.policy)
         return note_origin(id)
 
     cdef list facts(self):
@@ -106,17 +114,16 @@ cdef class Object:
 
         Unless the object's policy is "background", it raises what the object's own destructor raises meanwhile.
         """
-        cdef uint64_t id = self._id
+        cdef uint64_t id = self.swap_id(0)
         cdef cukeep_status status
         if id == 0:
             return
         self.first_id = first_id_of(id)
         if self.policy == ABANDONS:
-            self.drop()
+            drop_id(id, self.policy)
             return
-        self._id = 0
         if has_accounts:
-            uncount_owner(id)
+            uncount_owner(self.first_id)
         cdef Caller outer = swap_caller(CLOSING, self.first_id)
         with nogil:
             status = cukeep_destroy(id)
@@ -179,6 +186,12 @@ cdef class Object:
         return f"<{' '.join([type(self).__name__, f'id={id:#x}', *facts])}>"
 
 
+cdef uint64_t open_argument(Object argument, str name) except 0:
+    if argument._id == 0:
+        raise StaleError(f"{name}: this {type(argument).__name__} is closed")
+    return argument.open_id()
+
+
 @cython.internal
 @cython.no_gc
 cdef class Guard:
@@ -193,11 +206,14 @@ cdef class Guard:
 
     def __dealloc__(self):
         # The last call decides an explicit object's fate. That is an open owner's still to come, or this repeats it.
-        if self.id != 0 and self.owner._id == 0:
-            with nogil:
-                cukeep_destroy(self.id)
-        elif self.id != 0:
-            cukeep_destroy_later(self.id)
+        if self.id == 0:
+            return
+        with cython.critical_section(self.owner):
+            if self.owner._id != 0:
+                cukeep_destroy_later(self.id)
+                return
+        with nogil:
+            cukeep_destroy(self.id)
 
 
 cdef cukeep_status label_of(uint64_t id, char *text, size_t capacity, size_t *length) noexcept nogil:

@@ -1,6 +1,7 @@
 # Functions of the process and of its devices.
 
 HOST = CUKEEP_HOST
+CURRENT = CUKEEP_CURRENT_DEVICE
 __version__ = f"{cukeep_version() // 1000000}.{cukeep_version() // 1000 % 1000}.{cukeep_version() % 1000}"
 
 

@@ -9,12 +9,22 @@ cdef int shut_down(uint64_t id, bint release) except -1:
 
 
 cdef class Runtime(Object):
-    """Foreign code that can go away, such as a plugin or MPI. Closing the object does not shut the runtime down."""
+    """Foreign code that can go away, such as a plugin or MPI. Closing the object does not shut the runtime down.
 
-    def __init__(self, name):
+    It goes down with `outer`. Inside a device's runtime, its destructors run with that context current.
+    """
+
+    def __init__(self, name, *, Runtime outer=None):
         cdef cukeep_runtime out = cukeep_runtime(0)
         text = text_of(name)
-        cdef cukeep_status status = cukeep_runtime_create(text, 0, &out)
+        cdef const char *characters = text
+        cdef cukeep_runtime around = cukeep_runtime(0 if outer is None else open_argument(outer, "outer"))
+        cdef cukeep_status status
+        if outer is None:
+            status = cukeep_runtime_create(characters, 0, &out)
+        else:
+            with nogil:
+                status = cukeep_runtime_create_in(around, characters, 0, &out)
         self.own(status, out.id)
 
     def shutdown(self, *, bint release=False):

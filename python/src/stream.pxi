@@ -64,7 +64,7 @@ cdef class Stream(Object):
             return cls.from_id((<Stream>native).open_id())
         cdef Stream made = cls.__new__(cls)
         if not hasattr(native, "__cuda_stream__"):
-            made.wrap_address(False, device, address_of(native))
+            made.wrap_address(False, device, address_of(native, "native"))
         elif device is None:
             made.wrap_object(native, foreign_address(native), 0, CUKEEP_STREAM_FIND_DEVICE)
         else:
@@ -75,7 +75,7 @@ cdef class Stream(Object):
     def adopt(cls, native, device=None):
         """Takes ownership of a CUDA stream, unless it raises. Without `device`, the stream is asked for its own."""
         cdef Stream made = cls.__new__(cls)
-        made.wrap_address(True, device, address_of(native))
+        made.wrap_address(True, device, address_of(native, "native"))
         return made
 
     @property
@@ -84,6 +84,11 @@ cdef class Stream(Object):
         cdef void *native = NULL
         check(cukeep_stream_native(cukeep_stream(self.open_id()), &native))
         return <uintptr_t>native
+
+    _as_parameter_ = AsParameter()
+
+    def __int__(self):
+        return self.native
 
     def __cuda_stream__(self):
         if device_of(self.open_id()) == CUKEEP_HOST:
@@ -94,19 +99,24 @@ cdef class Stream(Object):
         """Waits until the stream has done its work."""
         cdef cukeep_stream stream = cukeep_stream(self.open_id())
         cdef cukeep_status status
+        cdef list views = views_on(stream)
         cdef Caller outer = begin_wait()
         with nogil:
             status = cukeep_stream_synchronize(stream)
         end_call(outer, status)
+        let_views_go(views)
 
     def query(self):
         """Whether the stream has done its work."""
         cdef cukeep_stream stream = cukeep_stream(self.open_id())
         cdef int32_t done = 0
         cdef cukeep_status status
+        cdef list views = views_on(stream)
         with nogil:
             status = cukeep_stream_query(stream, &done)
         check(status)
+        if done:
+            let_views_go(views)
         return done != 0
 
     def wait_event(self, Event event not None):
@@ -133,50 +143,36 @@ cdef class Stream(Object):
             check_kept(status, token)
 
     def copy(self, destination, source, size=None):
-        """Copies in the stream's order. Each side is a Buffer or an address; the size defaults to the source's."""
+        """Copies in the stream's order. The size defaults to the source's.
+
+        Each side is a Buffer, an address, or an object with the buffer protocol, which is kept until the copy is done.
+        """
         cdef cukeep_stream stream = cukeep_stream(self.open_id())
-        cdef size_t count = length_of(source, size, stream)
-        cdef Range to = Range(destination, count, self), start = Range(source, count, self)
+        cdef Range to = Range(destination, "destination", True), start = Range(source, "source", False)
+        cdef size_t count = start.length(size, self)
         cdef cukeep_status status
+        to.need(count)
+        start.need(count)
+        to.begin(self)
+        start.begin(self)
         with nogil:
             status = cukeep_stream_copy(stream, to.address, start.address, count)
         check(status)
+        to.end(stream)
+        start.end(stream)
 
     def fill(self, destination, uint8_t value, size=None):
-        """Sets the bytes of a Buffer, or those at an address, in the stream's order."""
+        """Sets the bytes of a destination such as copy() takes, in the stream's order."""
         cdef cukeep_stream stream = cukeep_stream(self.open_id())
-        cdef size_t count = length_of(destination, size, stream)
-        cdef Range to = Range(destination, count, self)
+        cdef Range to = Range(destination, "destination", True)
+        cdef size_t count = to.length(size, self)
         cdef cukeep_status status
+        to.need(count)
+        to.begin(self)
         with nogil:
             status = cukeep_stream_fill(stream, to.address, value, count)
         check(status)
-
-
-@cython.internal
-@cython.no_gc
-cdef class Range(Guard):
-    """Memory that a stream is about to use."""
-
-    cdef void *address
-
-    def __init__(self, memory, size_t size, Stream stream):
-        if not isinstance(memory, Buffer):
-            self.address = <void *>address_of(memory)
-            return
-        check(self.protect(memory))
-        if size > memory.size:
-            raise InvalidArgumentError(f"{size} bytes do not fit in a buffer of {memory.size}")
-        check(cukeep_buffer_data(cukeep_buffer(self.id), &self.address))
-        memory.use_on(stream)
-
-
-cdef size_t length_of(memory, size, cukeep_stream stream) except? 0:
-    if size is not None:
-        return size_of(size, device_of(stream.id))
-    if not isinstance(memory, Buffer):
-        raise TypeError("an address needs a size")
-    return memory.size
+        to.end(stream)
 
 
 cdef uint32_t finding_device(uintptr_t native) noexcept:

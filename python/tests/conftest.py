@@ -12,7 +12,21 @@ import sys
 import uuid
 
 import pytest
-from pythontest import BUILD, CC, ROOT, SITE, TESTS, THIS_VERSION, WORK, assert_clean, interpreters, on_wheel, pip, run
+from pythontest import (
+    BUILD,
+    CC,
+    IS_FREE_THREADED,
+    ROOT,
+    SITE,
+    TESTS,
+    THIS_VERSION,
+    WORK,
+    assert_clean,
+    interpreters,
+    on_wheel,
+    pip,
+    run,
+)
 
 
 def build():
@@ -61,6 +75,8 @@ def case(module, function, executable, options):
         command.insert(1, "-S")
 
     def test(tmp_path):
+        if IS_FREE_THREADED and "needs_gil" in options:
+            pytest.skip(options["needs_gil"][0])
         runs = options.get("repeat", [1])[0]
         for _ in range(runs):
             result = on_wheel(*command, cwd=tmp_path)

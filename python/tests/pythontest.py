@@ -19,6 +19,7 @@ SITE = WORK / "site"
 SIM = BUILD / "sim"
 CC = shlex.split(os.environ.get("CC", "cc"))
 THIS_VERSION = f"3.{sys.version_info.minor}"
+IS_FREE_THREADED = "t" in sys.abiflags
 
 
 def candidates():
@@ -35,6 +36,9 @@ def candidates():
 @functools.cache
 def interpreters():
     """A CPython for each version from 3.9: this one, and CUKEEP_TEST_PYTHONS or else those of pyenv and PATH."""
+    if IS_FREE_THREADED:
+        # Its wheel is for it alone.
+        return {THIS_VERSION: sys.executable}
     found = {sys.version_info.minor: sys.executable}
     probe = "import sys; print(sys.version_info[1] if sys.implementation.name == 'cpython' and not sys.abiflags else 0)"
     for path in candidates():

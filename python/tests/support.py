@@ -13,12 +13,17 @@ native.noted.restype = c_void_p
 cuda = ctypes.CDLL("libcuda.so.1")
 cuda.cusim_live_count.restype = cuda.cusim_call_count.restype = c_uint64
 cuda.cusim_handle_stream.restype = cuda.cusim_handle_workspace.restype = c_void_p
-SIM_STREAM, SIM_HANDLE, SIM_ALL = 0, 10, -1
+SIM_STREAM, SIM_EVENT, SIM_HANDLE, SIM_ALL = 0, 1, 10, -1
 Destructor = ctypes.CFUNCTYPE(None, c_void_p)
 
 
 def this_python():
     """Runs the case only on the interpreter that runs pytest, which has the other packages."""
+    return lambda case: case
+
+
+def needs_gil(reason):
+    """On a free-threaded Python the case is skipped, with this reason."""
     return lambda case: case
 
 

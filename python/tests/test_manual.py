@@ -56,6 +56,7 @@ RUNS = [
     Example("cpp/main.cpp"),
     Example("cpp/policies.cpp"),
     Example("python/diagnostics.py"),
+    Example("python/memory.py"),
     Example("python/quickstart.py"),
     Example("migrating/before.cpp", complaint=violation("teardown")),
     Example("migrating/before.cpp", through="-m cukeep run --"),

@@ -27,6 +27,7 @@ from support import (
     hazard_ahead,
     immortal,
     native,
+    needs_gil,
     noted,
     output,
     raises,
@@ -271,6 +272,7 @@ def test_a_cycle_of_a_stream_an_allocator_stack_and_a_buffer():
     assert cuda.cusim_live_count(SIM_STREAM) == 0
 
 
+@needs_gil("the collector finalizes a cycle in another order")
 @twin("violation: dead-handle")
 def test_twin_of_a_cycle():
     class Memory:

@@ -9,7 +9,7 @@ import warnings
 import weakref
 from ctypes import c_size_t, c_void_p
 
-from support import cuda, eventually, native, noted, output, raises, stall, twin, unraisable, use_context
+from support import cuda, eventually, native, needs_gil, noted, output, raises, stall, twin, unraisable, use_context
 
 import cukeep
 from cukeep import HOST, Handle
@@ -120,6 +120,7 @@ def test_a_loop_of_adoptions_lets_python_destructors_keep_up():
         assert count - len(seen) < 2500
 
 
+@needs_gil("there is no GIL to keep")
 def test_an_adoption_keeps_the_gil_while_the_queue_is_short():
     def spin():
         while running:
@@ -199,6 +200,7 @@ def test_a_thread_bound_object_waits_for_its_thread():
     assert noted() == []
 
 
+@needs_gil("an object is finalized on the thread that made it")
 @twin("released on another thread")
 def test_twin_of_a_thread_bound_object_with_del():
     drop_on_a_worker(lambda destroy: type("Texture", (), {"__del__": destroy})())
