@@ -97,6 +97,7 @@ def test_a_bare_python_gets_a_whole_report(kit, tmp_path):
         f"{workload}-{pool}" for pool in ("cukeep", "cukeep-virtual", "cuMemAllocAsync") for workload in WORKLOADS
     ]
     torch = [f"{workload}-{pool}" for pool in ("torch", "torch-on-cukeep") for workload in WORKLOADS]
+    torch += ["torch-empty-default-stream", "torch-empty-side-stream", "torch-varying-training", "torch-jobs"]
     assert list(rows) == calls + hooks + native + torch + checks
     assert {rows[name][0] for name in hooks + torch} == {"not installed"}
     assert {rows[name][0] for name in checks} - {"skipped"} == {"passed", "held", "answered"}
@@ -122,17 +123,9 @@ def test_the_hooks_run_on_the_frameworks_that_are_installed(kit, tmp_path):
     assert rows["hooks-cupy"][1] == "ImportError: it is broken" and f'      |   File "{tmp_path}/cupy.py"' in report
 
 
-def test_the_hooks_of_pytorch_and_cupy_run_on_stand_ins(kit, tmp_path):
+def test_the_hook_of_cupy_runs_on_a_stand_in(kit, tmp_path):
     status, report, rows = run(kit, tmp_path, "hooks", python=sys.executable, PYTHONPATH=STAND_INS)
-    assert status == 0 and rows["hooks-torch"][0] == rows["hooks-cupy"][0] == "passed", report
-
-
-def test_pytorchs_workloads_run_on_a_stand_in(kit, tmp_path):
-    status, report, rows = run(kit, tmp_path, "pools", PYTHONPATH=STAND_INS)
-    assert status == 0 and {verdict for verdict, _ in rows.values()} == {"measured"}, report
-    for workload in WORKLOADS:
-        assert " 2.00 times " in rows[f"{workload}-torch"][1]
-        assert float(re.search(r"(\S+) times", rows[f"{workload}-torch-on-cukeep"][1])[1]) >= 1
+    assert status == 0 and rows["hooks-cupy"][0] == "passed", report
 
 
 def test_the_virtual_pool_is_skipped_on_a_device_without_virtual_memory(kit, tmp_path):

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_kit import calls, check, children, hooks, pools, protocol
+from gpu_kit import calls, check, children, hooks, jobs, pools, protocol
 from gpu_kit.rows import FAILED, NOT_RUN, Row
 
 CANNOT_RUN = 2
@@ -37,7 +37,8 @@ class Part:
 PARTS = {
     "calls": Part("What a call costs", calls.rows, 2),
     "hooks": Part("The hooks, on the real frameworks", hooks.rows, 4),
-    "pools": Part("Pools: the time of an allocation and its free, and the most reserved", pools.rows, 4),
+    "pools": Part("Pools: the time of an allocation and its free, and the most reserved", pools.rows, 6),
+    "torch": Part("PyTorch's everyday jobs: stock, and with the hook on a pool and on a virtual pool", jobs.rows, 10),
     "check": Part("The GPU check", check.rows, 10),
 }
 

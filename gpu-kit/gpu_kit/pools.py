@@ -1,4 +1,4 @@
-"""The part that gives each allocator the same workloads, each pair in a new process."""
+"""The part that gives each allocator the same workloads, each pair in a new process, and compares PyTorch's."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import functools
 import tempfile
 from collections.abc import Callable, Iterator
 
-from gpu_kit import children
-from gpu_kit.rows import Row, from_child
+from gpu_kit import children, torch_compare
+from gpu_kit.rows import Row, from_child, from_children
 from gpu_kit.workloads import MIB, WORKLOADS, most_live
 
 LIMIT = 60
@@ -39,3 +39,7 @@ def rows(deadline: children.Deadline) -> Iterator[Row]:
             for name, steps in workloads.items():
                 text = functools.partial(describe, most_live(steps))
                 yield from_child(f"{name}-{allocator}", command(f"{folder}/{name}"), LIMIT, deadline, "measured", text)
+    compare = functools.partial(children.python, "torch_compare")
+    yield from from_children(
+        list(torch_compare.ROWS), lambda rest: compare(*rest), 2 * LIMIT, deadline, "measured", str
+    )

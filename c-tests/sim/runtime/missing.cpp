@@ -1,20 +1,19 @@
-// The functions that PyTorch imports and the stand-in lacks. Each says so, and fails. Without the runtime's header,
-// one signature serves them all.
-#include <cuda.h>
-
+// The functions that PyTorch imports and the stand-in lacks. Each says so, and fails. Without NVIDIA's headers, one
+// signature serves them all.
 #include <cstdio>
 
 namespace {
 
-CUresult refuse(const char *name) {
+int refuse(const char *name) {
+    constexpr int NOT_SUPPORTED = 801;
     fprintf(stderr, "cusim: the stand-in runtime has no %s\n", name);
-    return CUDA_ERROR_NOT_SUPPORTED;
+    return NOT_SUPPORTED;
 }
 
 } // namespace
 
 #define MISSING(name) \
-    extern "C" CUresult name() { return refuse(#name); }
+    extern "C" int name() { return refuse(#name); }
 
 MISSING(cudaDeviceEnablePeerAccess)
 MISSING(cudaDeviceGetDefaultMemPool)
@@ -40,3 +39,10 @@ MISSING(cudaMemcpyToSymbol)
 MISSING(cudaProfilerStart)
 MISSING(cudaProfilerStop)
 MISSING(cudaStreamAddCallback)
+
+// Triton links these of the driver's, and calls them only to load a kernel. It finds them here.
+MISSING(cuCtxGetLimit)
+MISSING(cuCtxSetLimit)
+MISSING(cuFuncGetAttribute)
+MISSING(cuFuncSetAttribute)
+MISSING(cuFuncSetCacheConfig)

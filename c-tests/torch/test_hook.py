@@ -1,0 +1,75 @@
+"""What only the hook does: how it starts, and what it refuses."""
+
+import textwrap
+
+import pytest
+from torchtest import BUILD, assert_clean, attempt
+
+IMPORTS = "import sys, warnings, torch, cukeep\nfrom cukeep.hooks import torch as hook\n"
+REPORT_THE_START = """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        hook.enable()
+        hook.enable()
+    values = torch.arange(1 << 17)
+    tensor = values.cuda()
+    assert cukeep.device_get_allocator(0).get_pool_usage().in_use == tensor.nbytes and tensor.cpu().equal(values)
+    print(torch.cuda.get_allocator_backend())
+    for warning in caught:
+        print(warning.category.__name__, warning.message)
+"""
+
+
+def run(program, **settings):
+    return attempt("-c", IMPORTS + textwrap.dedent(program), **settings)
+
+
+def compiler_that_fails(folder):
+    """It leaves a file `called` beside itself."""
+    compiler = folder / "c++"
+    compiler.write_text(f"#!/bin/sh\ntouch '{folder}/called'\necho 'error: this one is broken' >&2\nexit 1\n")
+    compiler.chmod(0o755)
+    return compiler
+
+
+def test_the_second_start_does_not_compile(tmp_path):
+    assert_clean(run(REPORT_THE_START), "cukeep\n")
+    assert list(BUILD.glob("torch-cache/cukeep/*.so"))
+    assert_clean(run(REPORT_THE_START, CXX=compiler_that_fails(tmp_path)), "cukeep\n")
+    assert not (tmp_path / "called").exists()
+
+
+@pytest.mark.parametrize(("compiler", "cause"), [("absent", "absent"), ("c++", "this one is broken")])
+def test_without_a_compiler_there_is_one_warning_and_a_simpler_hook(tmp_path, compiler, cause):
+    compiler_that_fails(tmp_path)
+    result = run(REPORT_THE_START, CXX=tmp_path / compiler, XDG_CACHE_HOME=tmp_path)
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    backend, warning = result.stdout.splitlines()
+    assert backend == "pluggable"
+    assert warning.startswith("RuntimeWarning ") and cause in warning and "statistics" in warning
+
+
+def test_enabling_after_the_first_use_of_cuda_raises_and_changes_nothing():
+    program = """
+        tensor = torch.empty(128, device="cuda")
+        try:
+            hook.enable()
+        except RuntimeError as error:
+            assert "before" in str(error), error
+            print(torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated())
+    """
+    assert_clean(run(program), "native 512\n")
+
+
+def test_sharing_with_another_process_raises_and_names_the_way_out():
+    program = """
+        from multiprocessing.reduction import ForkingPickler
+        hook.enable()
+        try:
+            ForkingPickler.dumps(torch.empty(128, device="cuda"))
+        except RuntimeError as error:
+            print(error)
+    """
+    result = run(program)
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    assert "another process" in result.stdout and "MemPool" in result.stdout
