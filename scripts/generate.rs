@@ -1,4 +1,4 @@
-//! Writes the C header and the Cython, cffi and ctypes declarations from `src/ffi`. With `--check`, fails if a
+//! Writes the C header and the Cython, cffi, ctypes and Rust declarations from `src/ffi`. With `--check`, fails if a
 //! committed file differs instead.
 
 use std::path::Path;
@@ -46,43 +46,62 @@ fn cffi(root: &Path) -> String {
     format!("/* {NOTICE} */\n\n{}", bare(root, Language::C))
 }
 
-/// cbindgen has no ctypes, but its bare C is regular: constants, and then declarations that each end a line with `;`.
+/// cbindgen has no ctypes and no Rust, but its bare C is regular: constants, and then declarations that each end a line
+/// with `;`. This puts each on one line, without the `;`.
+fn statements(root: &Path) -> Vec<String> {
+    let (mut statements, mut statement) = (Vec::new(), String::new());
+    for line in bare(root, Language::C).lines() {
+        statement += line.trim();
+        if line.starts_with("#define ") || (line.ends_with(';') && statement.contains('{') == statement.contains('}')) {
+            statements.push(std::mem::take(&mut statement).trim_end_matches(';').into());
+        }
+    }
+    statements
+}
+
+/// The fields and the name in `typedef struct {uint64_t id;} cukeep_hold`.
+fn structure(statement: &str) -> Option<(impl Iterator<Item = &str>, &str)> {
+    let (fields, name) = statement.strip_prefix("typedef struct {")?.split_once("} ")?;
+    Some((fields.split_terminator(';'), name))
+}
+
+/// What precedes the parameters in `void *f(int a, void (*b)(int c, int d))`, and each of them.
+fn function(declaration: &str) -> (&str, impl Iterator<Item = &str>) {
+    let (head, parameters) = declaration.strip_suffix(')').and_then(|rest| rest.split_once('(')).expect("a function");
+    let mut depth = 0;
+    let parameters = parameters.split(move |character| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        character == ',' && depth == 0
+    });
+    (head, parameters.filter(|&one| one != "void"))
+}
+
 fn ctypes(root: &Path) -> String {
     let mut text = format!(
         "\"\"\"The C API for ctypes, ready declared, on the copy of the library that the package uses.\n\n\
          {NOTICE}\n\"\"\"\n\n# fmt: off\n# ruff: noqa: E501\n\nimport ctypes as _c\n\n\
          _library = _c.CDLL(\"libcukeep.so.1\")\n\n"
     );
-    let mut declaration = String::new();
-    for line in bare(root, Language::C).lines() {
-        if let Some(constant) = line.strip_prefix("#define ") {
-            text += &format!("{}\n", constant.replacen(' ', " = ", 1));
-            continue;
-        }
-        declaration += line.trim();
-        if line.ends_with(';') && declaration.contains('{') == declaration.contains('}') {
-            text += &format!("\n{}\n", ctypes_declaration(std::mem::take(&mut declaration).trim_end_matches(';')));
-        }
+    for statement in statements(root) {
+        text += &match statement.strip_prefix("#define ") {
+            Some(constant) => format!("{}\n", constant.replacen(' ', " = ", 1)),
+            None => format!("\n{}\n", ctypes_declaration(&statement)),
+        };
     }
     text
 }
 
 fn ctypes_declaration(declaration: &str) -> String {
-    if let Some((fields, name)) = declaration.strip_prefix("typedef struct {").and_then(|rest| rest.split_once("} ")) {
-        let fields = fields.split_terminator(';').map(ctypes_variable).map(|(name, ty)| format!("(\"{name}\", {ty}),"));
+    if let Some((fields, name)) = structure(declaration) {
+        let fields = fields.map(ctypes_variable).map(|(name, ty)| format!("(\"{name}\", {ty}),"));
         return format!("class {name}(_c.Structure):\n    _fields_ = ({})", fields.collect::<Vec<_>>().join(" "));
     }
     if let Some(alias) = declaration.strip_prefix("typedef ") {
         let (name, ty) = ctypes_variable(alias);
         return format!("{name} = {ty}");
     }
-    let (head, arguments) = declaration.strip_suffix(')').and_then(|rest| rest.split_once('(')).expect("a function");
-    let mut depth = 0;
-    let arguments = arguments.split(|character| {
-        depth += i32::from(character == '(') - i32::from(character == ')');
-        character == ',' && depth == 0
-    });
-    let arguments: Vec<_> = arguments.filter(|&one| one != "void").map(|one| ctypes_variable(one).1).collect();
+    let (head, parameters) = function(declaration);
+    let arguments: Vec<_> = parameters.map(|one| ctypes_variable(one).1).collect();
     let (name, result) = ctypes_variable(head);
     format!("{name} = _library.{name}\n{name}.argtypes = [{}]\n{name}.restype = {result}", arguments.join(", "))
 }
@@ -110,6 +129,71 @@ fn ctypes_variable(variable: &str) -> (&str, String) {
         _ => format!("_c.POINTER({target})"),
     });
     (name.trim_start_matches('*'), ty)
+}
+
+fn rust(root: &Path) -> String {
+    let mut text = format!(
+        "//! The C API, as `cukeep.h` declares and documents it.\n\n// {NOTICE}\n\n\
+         #![allow(missing_docs, non_camel_case_types)]\n\nuse std::ffi::{{c_char, c_void}};\n\n"
+    );
+    // C's constants have no types, but Cython's do: `const int32_t CUKEEP_HOST # = -1`.
+    for line in bare(root, Language::Cython).lines() {
+        if let Some((variable, value)) = line.split_once(" # = ") {
+            text += &format!("pub const {} = {value};\n", rust_binding(variable));
+        }
+    }
+    let mut functions = String::new();
+    for statement in statements(root).iter().filter(|statement| !statement.starts_with("#define ")) {
+        if let Some((fields, name)) = structure(statement) {
+            let fields: String = fields.map(|field| format!("    pub {},\n", rust_binding(field))).collect();
+            text += &format!("\n#[repr(C)]\n#[derive(Clone, Copy, Debug)]\npub struct {name} {{\n{fields}}}\n");
+        } else if let Some(alias) = statement.strip_prefix("typedef ") {
+            let (name, ty) = rust_variable(alias);
+            text += &format!("\npub type {name} = {ty};\n");
+        } else {
+            let (name, signature) = rust_function(statement);
+            functions += &format!("    pub fn {name}{signature};\n");
+        }
+    }
+    format!("{text}\nunsafe extern \"C\" {{\n{functions}}}\n")
+}
+
+/// A function's name, and what follows that in Rust.
+fn rust_function(declaration: &str) -> (String, String) {
+    let (head, parameters) = function(declaration);
+    let (name, result) = rust_variable(head);
+    let result = if result == "c_void" { String::new() } else { format!(" -> {result}") };
+    (name, format!("({}){result}", parameters.map(rust_binding).collect::<Vec<_>>().join(", ")))
+}
+
+fn rust_binding(variable: &str) -> String {
+    let (name, ty) = rust_variable(variable);
+    format!("{name}: {ty}")
+}
+
+/// As `ctypes_variable`, for Rust.
+fn rust_variable(variable: &str) -> (String, String) {
+    if let Some((result, rest)) = variable.split_once("(*") {
+        let (name, signature) = rust_function(&format!("{result}{}", rest.replacen(')', "", 1)));
+        return (name, format!("Option<unsafe extern \"C\" fn{signature}>"));
+    }
+    if let Some((element, length)) = variable.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
+        let (name, ty) = rust_variable(element);
+        return (name, format!("[{ty}; {length}]"));
+    }
+    let (base, name) = variable.trim().trim_start_matches("const ").split_once(' ').expect("a type and a name");
+    let value = match base {
+        "void" | "char" => format!("c_{base}"),
+        "float" => "f32".into(),
+        "size_t" => "usize".into(),
+        _ if base.starts_with("cukeep_") => base.into(),
+        _ => base.trim_end_matches("_t").replace("uint", "u").replace("int", "i"),
+    };
+    let mut pointers = vec!["*mut "; name.matches('*').count()];
+    if let Some(innermost) = pointers.last_mut().filter(|_| variable.trim().starts_with("const ")) {
+        *innermost = "*const ";
+    }
+    (name.trim_start_matches('*').into(), pointers.concat() + &value)
 }
 
 /// cbindgen orders types by first use, and separates the statuses from the other constants.
@@ -148,6 +232,7 @@ fn main() -> ExitCode {
         ("python/cukeep/__init__.pxd", cython(root)),
         ("python/cukeep/cukeep.cdef", cffi(root)),
         ("python/cukeep/ctypes.py", ctypes(root)),
+        ("rust/src/sys.rs", rust(root)),
     ] {
         if fs::read_to_string(root.join(file)).is_ok_and(|committed| committed == text) {
             continue;

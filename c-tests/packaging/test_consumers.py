@@ -151,3 +151,36 @@ def test_fetch_content_from_a_git_url(checkout, prefix, tmp_path):
     )
     build(tmp_path, tmp_path / "b", f"-DCUKEEP_CARGO_TARGET_DIR={checkout}/b/cargo")
     check_example("c", tmp_path / "b/consumer")
+
+
+@pytest.fixture(scope="module")
+def cargo_run(checkout, prefix, tmp_path_factory):
+    """Runs a Rust program that depends on what `cargo package` makes of the crate, with the given variables."""
+    folder = tmp_path_factory.mktemp("rust")
+    (cargo,) = re.findall(r"^CUKEEP_CARGO:\w+=(.*)", (checkout / "b/CMakeCache.txt").read_text(), re.MULTILINE)
+    unset = {"CUKEEP_LIB_DIR": "", "PKG_CONFIG_PATH": "", "PKG_CONFIG_LIBDIR": "", "CARGO_TARGET_DIR": folder / "t"}
+    run(cargo, "package", "--locked", cwd=checkout / "rust", **unset | {"CUKEEP_LIB_DIR": checkout / "b/lib"})
+    (folder / "Cargo.toml").write_text(f"""
+        package = {{ name = "consumer", edition = "2024" }}
+        bin = [{{ name = "consumer", path = "main.rs" }}]
+        dependencies.cukeep.path = "t/package/cukeep-{VERSION}"
+    """)
+    (folder / "main.rs").write_text("fn main() { cukeep::Stream::new(cukeep::Device::HOST).unwrap(); }")
+    (folder / "build.rs").write_text(
+        'fn main() { println!("cargo::rustc-link-arg=-Wl,-rpath,{}", std::env::var("DEP_CUKEEP_LIB_DIR").unwrap()); }'
+    )
+    return lambda **settings: attempt(cargo, "run", "--offline", "--quiet", cwd=folder, **unset | settings)
+
+
+def test_rust_crate_finds_a_moved_prefix(cargo_run, libdir):
+    for settings in ({"PKG_CONFIG_PATH": libdir / "pkgconfig"}, {"CUKEEP_LIB_DIR": libdir}):
+        result = cargo_run(**settings)
+        assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("folder", "cause"), [("", "pkg-config failed"), ("lib", "not an absolute path"), (ROOT, "has no libcukeep.so")]
+)
+def test_rust_crate_says_how_to_get_the_library(cargo_run, folder, cause):
+    result = cargo_run(CUKEEP_LIB_DIR=folder)
+    assert result.returncode != 0 and cause in result.stderr and "cmake --install" in result.stderr, result.stderr

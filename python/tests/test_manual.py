@@ -23,6 +23,13 @@ PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 
 CODE = {"c": ".c", "cpp": ".cpp", "cython": ".pyx", "python": ".py"}
+# Examples that scripts/test runs through cargo, and those of scripts/deep/languages.
+RUN_ELSEWHERE = {
+    "rust": "rust/examples/cudarc.rs",
+    "go": "examples/go/main.go",
+    "java": "examples/java/Main.java",
+    "js": "examples/node/main.js",
+}
 OUTPUT = {"console", "text"}
 # Commands and a grammar, which are quoted from nothing.
 UNCHECKED = {"cmake", "ebnf", "sh"}
@@ -159,6 +166,8 @@ def unfounded(page: str, outputs: list[str]) -> list[str]:
         if language in CODE:
             sources = [(EXAMPLES / each.file).read_text() for each in RUNS if each.file.endswith(CODE[language])]
             is_founded = any(is_excerpt(block, source) for source in sources)
+        elif language in RUN_ELSEWHERE:
+            is_founded = is_excerpt(block, (ROOT / RUN_ELSEWHERE[language]).read_text())
         elif language in OUTPUT:
             is_founded = any(is_excerpt(steady(block), output) for output in outputs)
         elif language == "json":
@@ -191,6 +200,7 @@ def test_each_block_is_quoted_from_an_example_or_its_output(page, outputs):
         ("python", "import cukeep\nstream.synchronize()", False),
         ("python", "stream.fill(buffer", False),
         ("c", "stream.synchronize()", False),
+        ("rust", "stream.synchronize()", False),
         ("py", "stream.synchronize()", False),
         ("", "stream.synchronize()", False),
         ("text", "the view still reads 42", True),
