@@ -124,6 +124,11 @@ pub fn drop_inline(id: Id) -> Result<()> {
     release::drop_inline(Thread::current(), id)
 }
 
+/// Whether the pointer came back.
+pub fn detach(id: Id) -> Result<bool> {
+    call(|thread| release::disown(thread, id, object::acquire(thread, id)?).map(|native| native.is_some()))
+}
+
 pub fn flush(thread: &Thread) -> Result<()> {
     release::flush(thread, None)
 }

@@ -1,7 +1,7 @@
 //! The calls that leave the model as it is. Each must tell a usable id from every other.
 
 use std::ffi::CString;
-use std::ptr::{null, null_mut};
+use std::ptr::{dangling_mut, null, null_mut};
 
 use crate::api::*;
 use crate::reference::Kind::{self, Allocator, Buffer, Event, Handle, Runtime, Stream};
@@ -110,26 +110,29 @@ impl Session<'_> {
 
     /// The calls that take no id. What needs CUDA is refused on the host.
     fn probe_device(&mut self) {
-        let (form, cublas) = (self.input.below(8), c"cublas".as_ptr());
+        let (form, cublas) = (self.input.below(10), c"cublas".as_ptr());
         let (unavailable, invalid) = (Some(CUKEEP_ERROR_UNAVAILABLE), Some(CUKEEP_ERROR_INVALID_ARGUMENT));
         let (result, fault) = match form {
             0 => (get!(cukeep_handle_create(HOST, cublas)).map(drop), unavailable),
             1 => (get!(cukeep_handle_lease(HOST, cublas)).map(drop), unavailable),
             2 => (get!(cukeep_allocator_create_driver_pool(HOST, 0)).map(drop), unavailable),
-            3 => (get!(cukeep_stream_adopt(HOST, null_mut(), 0)).map(drop), invalid),
-            4 => (done(cukeep_device_check(HOST)), None),
-            5 => {
+            3 => (get!(cukeep_event_borrow(HOST, dangling_mut(), 0)).map(drop), invalid),
+            4 => (get!(cukeep_event_adopt(HOST, dangling_mut(), 0)).map(drop), invalid),
+            5 => (get!(cukeep_stream_adopt(HOST, null_mut(), 0)).map(drop), invalid),
+            6 => (done(cukeep_device_check(HOST)), None),
+            7 => {
                 let number = self.input.below(256) as u64;
                 let text = CString::new(format!("{number}KiB")).unwrap();
-                (get!(cukeep_parse_size(HOST, text.as_ptr())).map(|size| assert_eq!(size, number << 10)), None)
+                let device = self.input.pick(&[HOST, CUKEEP_CURRENT_DEVICE]).unwrap();
+                (get!(cukeep_parse_size(device, text.as_ptr())).map(|size| assert_eq!(size, number << 10)), None)
             }
             _ => (done(cukeep_device_trim(HOST)), None),
         };
         // As for an allocator's trim.
-        self.is_quiet &= form < 6;
-        // The first three make the device's runtime, if it has none.
+        self.is_quiet &= form < 8;
+        // The first five make the device's runtime, if it has none.
         match form {
-            0..3 => self.expect_room(("device", form), 2, result, &[fault]),
+            0..5 => self.expect_room(("device", form), 2, result, &[fault]),
             _ => self.expect(("device", form), result, &[fault]),
         };
     }

@@ -192,12 +192,29 @@ impl Model {
             let object = &mut self.objects[unused];
             object.fate = if object.is_to_be_abandoned() { Fate::Abandoned } else { Fate::Released };
             kinds.push(object.kind);
-            let ending = object.ending;
-            for parent in object.parents().collect::<Vec<_>>() {
-                self.objects[parent].ending = self.objects[parent].ending.max(ending);
-            }
+            self.hand_ending_up(unused);
         }
         kinds
+    }
+
+    fn hand_ending_up(&mut self, child: usize) {
+        let ending = self.objects[child].ending;
+        for parent in self.objects[child].parents().collect::<Vec<_>>() {
+            self.objects[parent].ending = self.objects[parent].ending.max(ending);
+        }
+    }
+
+    /// Whether more than one id keeps it alive.
+    pub fn is_shared(&self, index: usize) -> bool {
+        self.objects[index].owners > 1 || self.children(index).any(|child| self.objects[child].fate != Fate::Released)
+    }
+
+    /// Releases a handle at once, even under a hold, and without its destructor.
+    pub fn detach(&mut self, index: usize) {
+        self.let_go(index, false);
+        let object = &mut self.objects[index];
+        (object.fate, object.awaits_destructor, object.fails) = (Fate::Released, false, false);
+        self.hand_ending_up(index);
     }
 
     fn is_unused(&self, index: usize) -> bool {
@@ -219,12 +236,19 @@ impl Model {
         if release {
             self.collect(u64::MAX);
         }
-        for &index in &taken {
+        // A runtime has no destructor to withhold, so it may still go and let the one around it go.
+        let stays =
+            |&index: &usize| self.objects[index].kind != Kind::Runtime || !self.objects[index].declared.is_empty();
+        self.abandon(&taken.iter().copied().filter(stays).collect::<Vec<_>>());
+        taken
+    }
+
+    pub fn abandon(&mut self, objects: &[usize]) {
+        for &index in objects {
             if self.objects[index].fate == Fate::Live {
                 self.objects[index].fate = Fate::Abandoned;
             }
         }
-        taken
     }
 
     /// As the library's counters count.

@@ -23,7 +23,7 @@ fn create_logging(upstream: cukeep_allocator, number: usize) -> Result<u64, cuke
 
 impl Session<'_> {
     pub fn step(&mut self) {
-        match self.input.below(71) {
+        match self.input.below(74) {
             0..8 => self.adopt(),
             8..19 => {
                 let (argument, form) = (self.argument(None), self.input.below(7));
@@ -49,6 +49,7 @@ impl Session<'_> {
             56 => self.stream_of_buffer(),
             57..61 => self.diagnose(),
             61 => self.poll(),
+            62..65 => self.detach(),
             _ => self.probe(),
         }
     }
@@ -185,6 +186,20 @@ impl Session<'_> {
         }
     }
 
+    fn detach(&mut self) {
+        let (handle, fault) = self.required(Kind::Handle);
+        // A dependant that is still queued would hold it.
+        self.flush();
+        let is_held = fault.is_none() && handle.object().is_some_and(|object| self.model.is_shared(object));
+        let result = get!(cukeep_handle_detach(cukeep_handle { id: handle.id }));
+        if let Some(native) = self.expect(("detach", handle), result, &[fault, is_held.then_some(CUKEEP_ERROR_BUSY)]) {
+            let object = handle.object().unwrap();
+            assert_eq!(native, object as u64);
+            self.retire(handle.id, object);
+            self.model.detach(object);
+        }
+    }
+
     fn poll(&mut self) {
         self.expect("poll", done(cukeep_poll()), &[]);
         self.check();
@@ -224,7 +239,12 @@ impl Session<'_> {
     }
 
     fn create_runtime(&mut self) {
-        if !self.input.one_in(6) {
+        if self.input.one_in(2) {
+            let (outer, fault) = self.optional(Kind::Runtime);
+            let result = get!(cukeep_runtime_create_in(cukeep_runtime { id: outer.id }, c"inner".as_ptr(), 0));
+            let id = self.expect_room(("inner runtime", outer), 1, result, &[fault]);
+            self.create(id, Kind::Runtime, &[outer.object()]);
+        } else if !self.input.one_in(4) {
             let id = self.expect_room("runtime", 1, get!(cukeep_runtime_create(c"model".as_ptr(), 0)), &[]);
             self.create(id, Kind::Runtime, &[]);
         } else if let Some(id) = self.expect_room("device runtime", 2, get!(cukeep_device_runtime(HOST)), &[]) {
@@ -239,7 +259,10 @@ impl Session<'_> {
             0 => (Kind::Stream, get!(cukeep_stream_create(HOST, 0, 0))),
             1 => (Kind::Stream, get!(cukeep_stream_lease(HOST, 0, 0))),
             2 => (Kind::Stream, get!(cukeep_stream_borrow(HOST, null_mut(), 0))),
-            3 => (Kind::Event, get!(cukeep_event_create(HOST, CUKEEP_EVENT_TIMING))),
+            3 => {
+                let flags = CUKEEP_EVENT_TIMING | if self.input.one_in(2) { CUKEEP_EVENT_BLOCKING } else { 0 };
+                (Kind::Event, get!(cukeep_event_create(HOST, flags)))
+            }
             4 => (Kind::Allocator, get!(cukeep_allocator_create_pinned(HOST))),
             5 => (Kind::Allocator, get!(cukeep_allocator_create_managed(HOST))),
             6 => (Kind::Allocator, get!(cukeep_allocator_create_from_description(HOST, c"plain".as_ptr()))),
@@ -457,6 +480,10 @@ impl Session<'_> {
         self.expect(("shutdown", runtime, release), done(status), &[expected]);
         if fault.is_none() {
             self.follow_shutdown(runtime.object(), release && !is_busy);
+        }
+        // So that it can be repeated, a shutdown that fails keeps every runtime that it took.
+        if is_busy {
+            self.model.abandon(&self.model.family(runtime.object().unwrap()));
         }
     }
 
