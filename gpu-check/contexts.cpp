@@ -89,6 +89,24 @@ std::string current_context_id() {
            (result != 0 ? result_name(result) : "another");
 }
 
+// What CUKEEP_CURRENT_DEVICE rests on.
+std::string current_device_after_reset() {
+    int count = 0, device = -1;
+    MUST(cuDeviceGetCount(&count));
+    int wanted = device_at(count - 1);
+    Context context = use_context(count - 1);
+    MUST(cuCtxGetDevice(&device));
+    expect(device == wanted, "cuCtxGetDevice names another device than the current context's");
+    MUST(cuDevicePrimaryCtxReset(wanted));
+    expect(current_context() == context, "a reset changed the current context, so the thread's device is forgotten");
+    device = -1;
+    int result = driver().cuCtxGetDevice(&device);
+    bool is_refused = result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT;
+    expect(is_refused || (result == 0 && device == wanted), "cuCtxGetDevice then gave " + result_name(result));
+    return "a context stays current through a reset, and cuCtxGetDevice then gives " +
+           (is_refused ? result_name(result) : "its device");
+}
+
 std::string stream_ids_are_new() {
     use_context();
     unsigned long long ids[2] = {};
@@ -280,6 +298,7 @@ std::vector<Check> context_checks() {
         {Kind::belief, "context-stack", context_stack},
         {Kind::belief, "stream-names-context", stream_names_context},
         {Kind::belief, "current-context-id", current_context_id},
+        {Kind::belief, "current-device-after-reset", current_device_after_reset},
         {Kind::belief, "stream-ids-are-new", stream_ids_are_new},
         {Kind::belief, "green-contexts-show", green_contexts_show},
         {Kind::question, "green-stream-events", green_stream_events},

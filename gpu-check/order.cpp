@@ -2,6 +2,7 @@
 #include "objects.h"
 
 #include <algorithm>
+#include <ctime>
 
 namespace gpu {
 
@@ -155,6 +156,24 @@ std::string event_results() {
     return "an unrecorded event is done and has no time, and a pending one is not ready";
 }
 
+std::string blocking_event_sleeps() {
+    use_context();
+    Stream stream = new_stream();
+    Event event = new_event(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+    auto processor_time = [] {
+        timespec time{};
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+        return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+    };
+    Stall stall(stream, 500ms);
+    MUST(cuEventRecord(event, stream));
+    auto before = processor_time();
+    MUST(cuEventSynchronize(event));
+    expect(stall.has_expired(), "the wait for a blocking event ended ahead of its stream");
+    expect(processor_time() - before < 250ms, "the wait for a blocking event kept the processor busy");
+    return "a thread sleeps while it waits for an event with CU_EVENT_BLOCKING_SYNC";
+}
+
 // Whether a copy to the device, behind a stall, misses what the host writes after the call.
 bool copy_reads_at_once(unsigned char *source, Address device, Stream stream) {
     std::fill_n(source, KIB, 1);
@@ -190,6 +209,7 @@ std::vector<Check> order_checks() {
         {Kind::belief, "wait-across-devices", wait_across_devices},
         {Kind::belief, "context-event-covers-destroyed", context_event_covers_destroyed},
         {Kind::belief, "event-results", event_results},
+        {Kind::belief, "blocking-event-sleeps", blocking_event_sleeps},
         {Kind::question, "legacy-query-sees-others", legacy_query_sees_others},
         {Kind::question, "legacy-synchronize-waits", legacy_synchronize_waits},
         {Kind::question, "legacy-event-joins-streams", legacy_event_joins_streams},

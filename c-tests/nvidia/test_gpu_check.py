@@ -175,6 +175,8 @@ def test_what_cannot_be_tried_is_skipped_with_the_reason(tmp_path):
         ("cublasCreate 1", "20-late-cublas", "cublasCreate_v2"),
         ("cuCtxGetId 0", "reset-changes-id", "kept its id"),
         ("cuCtxGetId 0", "current-context-id", "kept its id"),
+        ("cuCtxGetDevice 0", "current-device-after-reset", "names another device"),
+        ("cuEventSynchronize 0", "blocking-event-sleeps", "ended ahead of its stream"),
         ("cuStreamGetId 0", "stream-ids-are-new", "a destroyed one's id"),
         ("cuMemFreeAsync 1", "reset-spares-pools", "CUDA_ERROR_INVALID_VALUE"),
         ("cuLaunchHostFunc 0", "legacy-orders-per-thread", "overtook"),
