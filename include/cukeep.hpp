@@ -5,6 +5,7 @@
 //     cukeep::buffer buffer = cukeep::make<cukeep_buffer_create>(memory, 1024, stream);
 //     void *data = cukeep::get<cukeep_buffer_data>(buffer);
 //     cukeep::check(cukeep_stream_fill(stream, data, 0, 1024));
+//     auto file = cukeep::adopt(std::tmpfile(), std::fclose); // file.native() is a FILE *
 //
 // Owners may die in any order, on any thread, and as statics or thread-locals. As with std::unique_ptr, one owner
 // must not be changed while another thread uses it: give each thread a clone().
@@ -15,6 +16,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
 #include <stdexcept>
 #include <tuple>
 #include <type_traits>
@@ -94,6 +98,48 @@ using hold = owner<cukeep_hold>;
 using runtime = owner<cukeep_runtime>;
 using stream = owner<cukeep_stream>;
 
+// An Owner that ends in cukeep_drop, also when it is assigned to: for a member of an object that a collector frees, or
+// that dies under Python's GIL. reset() still destroys, and so serves for a close().
+template <class Owner> class dropping : public Owner {
+public:
+    constexpr dropping() noexcept = default;
+    dropping(Owner &&other) noexcept : Owner(std::move(other)) {}
+    dropping(dropping &&) noexcept = default;
+    ~dropping() {
+        if (*this) this->drop();
+    }
+
+    dropping &operator=(dropping other) noexcept {
+        std::swap<Owner>(*this, other);
+        return *this;
+    }
+
+    [[nodiscard]] dropping clone() const { return Owner::clone(); }
+};
+
+// cukeep_runtime_enter for one scope of one thread. It never throws, so that a destructor can use it:
+//
+//     if (const cukeep::try_enter inside{runtime}) cublasDestroy(mine);
+class [[nodiscard]] try_enter {
+public:
+    // By default, the process.
+    explicit try_enter(cukeep_runtime which = {}) noexcept : runtime_(which), status_(cukeep_runtime_enter(which)) {}
+    try_enter(const try_enter &) = delete;
+    try_enter &operator=(const try_enter &) = delete;
+    ~try_enter() {
+        if (*this) static_cast<void>(cukeep_runtime_leave(runtime_));
+    }
+
+    // Whether the runtime may be called. A temporary cannot be asked, since it would leave before that call.
+    explicit operator bool() const & noexcept { return status_ == CUKEEP_OK; }
+    explicit operator bool() const && = delete;
+    cukeep_status status() const noexcept { return status_; }
+
+private:
+    cukeep_runtime runtime_;
+    cukeep_status status_;
+};
+
 namespace detail {
 
 template <class T, class = void> constexpr bool is_id = false;
@@ -121,6 +167,39 @@ template <auto Function, bool Owns, std::size_t... Input> struct call<Function, 
     }
 };
 
+// Many handles are integers: a cufftHandle, a CUtexObject, a file descriptor.
+template <class T>
+constexpr bool is_native = (std::is_pointer_v<T> || std::is_integral_v<T> || std::is_enum_v<T>) &&
+                           sizeof(T) <= sizeof(void *);
+
+template <class Native, class Destructor>
+using if_adoptable = std::enable_if_t<is_native<Native> && std::is_invocable_v<Destructor &, Native>>;
+
+template <class Native> void *to_pointer(Native native) noexcept {
+    if constexpr (std::is_pointer_v<Native>) return reinterpret_cast<void *>(reinterpret_cast<std::uintptr_t>(native));
+    else return reinterpret_cast<void *>(static_cast<std::uintptr_t>(native));
+}
+
+template <class Native> Native from_pointer(void *pointer) noexcept {
+    if constexpr (std::is_pointer_v<Native>) return reinterpret_cast<Native>(pointer);
+    else return static_cast<Native>(reinterpret_cast<std::uintptr_t>(pointer));
+}
+
+template <class Destructor> void discard(void *destructor) { delete static_cast<Destructor *>(destructor); }
+
+template <class Native, class Destructor> std::int32_t run_destructor(void *native, void *destructor) {
+    std::int32_t code = 0;
+    try {
+        static_cast<void>(std::invoke(*static_cast<Destructor *>(destructor), from_pointer<Native>(native)));
+    } catch (...) {
+        // What is no C++ exception is the end of the thread, which would abort if it were stopped here.
+        if (!std::current_exception()) throw;
+        code = -1;
+    }
+    discard<Destructor>(destructor);
+    return code;
+}
+
 } // namespace detail
 
 // make<f>(arguments...) calls a C function whose last parameter outputs an id, and returns its owner or throws.
@@ -128,6 +207,70 @@ template <auto Function> constexpr detail::call<Function, true> make{};
 
 // get<f>(arguments...) does the same for any other output, and returns it. It fills in a struct_size.
 template <auto Function> constexpr detail::call<Function, false> get{};
+
+// A handle that knows the type of its native pointer.
+template <class Native> class adopted : public handle {
+public:
+    constexpr adopted() noexcept = default;
+
+    // As cukeep::adopt, which spares you the type.
+    template <class Destructor, class = detail::if_adoptable<Native, Destructor>>
+    adopted(Native owned, Destructor destructor, cukeep_runtime inside = {}, std::uint32_t policy = 0) {
+        if constexpr (std::is_scalar_v<Destructor>) {
+            if (!destructor) throw error(CUKEEP_ERROR_INVALID_ARGUMENT, "cukeep::adopt: the destructor is null");
+        }
+        auto kept = std::make_unique<Destructor>(std::move(destructor));
+        const auto run = detail::run_destructor<Native, Destructor>;
+        handle::operator=(make<cukeep_handle_adopt_with>(inside, detail::to_pointer(owned), run, kept.get(), policy));
+        destructor_ = {id(), kept.release(), detail::discard<Destructor>};
+    }
+
+    adopted(adopted &&) noexcept = default;
+    adopted &operator=(adopted &&other) noexcept {
+        destructor_ = other.destructor_;
+        handle::operator=(std::move(other));
+        return *this;
+    }
+
+    [[nodiscard]] adopted clone() const {
+        adopted copy;
+        copy.handle::operator=(handle::clone());
+        if (id() == destructor_.id) copy.destructor_ = {copy.id(), destructor_.callable, destructor_.discard};
+        return copy;
+    }
+
+    // Throws if the owner is empty, or its runtime is known to be down.
+    Native native() const { return detail::from_pointer<Native>(cukeep::get<cukeep_handle_native>(*this)); }
+
+    // cukeep_handle_detach: empties the owner, and discards the destructor uncalled. If it throws, nothing changes.
+    [[nodiscard]] Native detach() {
+        const Native given = detail::from_pointer<Native>(cukeep::get<cukeep_handle_detach>(*this));
+        if (release().id == destructor_.id) destructor_.discard(destructor_.callable);
+        return given;
+    }
+
+private:
+    // It belongs to the handle that `id` names, which is this owner's unless that was changed through its base.
+    struct {
+        std::uint64_t id = 0;
+        void *callable = nullptr;
+        void (*discard)(void *) = nullptr;
+    } destructor_;
+};
+
+// Takes ownership of a pointer or an integer, unless it throws. `destructor` is anything that can be called with it,
+// and is kept until then. Its result is ignored. If it throws, the release counts as failed, with the code -1. `policy`
+// is 0 or one of CUKEEP_RELEASE_*.
+template <class Native, class Destructor, class = detail::if_adoptable<Native, Destructor>>
+[[nodiscard]] adopted<Native> adopt(Native native, Destructor destructor, cukeep_runtime inside = {},
+                                    std::uint32_t policy = 0) {
+    return {native, std::move(destructor), inside, policy};
+}
+
+template <class Native, class Destructor, class = detail::if_adoptable<Native, Destructor>>
+[[nodiscard]] adopted<Native> adopt(Native native, Destructor destructor, std::uint32_t policy) {
+    return {native, std::move(destructor), cukeep_runtime{}, policy};
+}
 
 } // namespace cukeep
 

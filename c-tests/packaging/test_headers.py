@@ -29,8 +29,9 @@ def test_c_header_is_clean_alone_and_twice(standard):
 
 
 @pytest.mark.parametrize("standard", ["c++17", "c++20"])
-def test_cpp_header_is_clean_in_use(standard):
-    result = compile_text(standard, "#include <cukeep.hpp>\n" + (ROOT / "examples/cpp/main.cpp").read_text())
+@pytest.mark.parametrize("example", ["main.cpp", "adopt.cpp"])
+def test_cpp_header_is_clean_in_use(standard, example):
+    result = compile_text(standard, "#include <cukeep.hpp>\n" + (ROOT / "examples/cpp" / example).read_text())
     assert (result.returncode, result.stderr) == (0, "")
 
 
@@ -43,8 +44,14 @@ def test_cpp_header_is_clean_in_use(standard):
         ("cukeep::make<cukeep_hold_create>();", "nodiscard"),
         ("(void)cukeep::get<cukeep_hold_create>();", "make is for functions that output an id"),
         ("(void)cukeep::make<cukeep_stream_native>(stream);", "make is for functions that output an id"),
+        ("cukeep::adopt(&stream, [](auto) {});", "nodiscard"),
+        ("(void)cukeep::adopt(&stream, [](int *) {});", "no matching function"),
+        ("if (cukeep::try_enter{}) {}", "deleted"),
     ],
-    ids=["copy", "wrong kind", "as an integer", "dropped at once", "get of an id", "make of no id"],
+    ids=[
+        *["copy", "wrong kind", "as an integer", "dropped at once", "get of an id", "make of no id"],
+        *["adopted and lost", "destructor of another type", "entered and left at once"],
+    ],
 )
 def test_cpp_header_refuses(mistake, complaint):
     result = compile_text(

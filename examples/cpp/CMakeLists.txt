@@ -14,3 +14,7 @@ target_link_libraries(example_cpp PRIVATE cukeep::cukeep Threads::Threads)
 add_executable(example_policies policies.cpp)
 target_compile_features(example_policies PRIVATE cxx_std_17)
 target_link_libraries(example_policies PRIVATE cukeep::cukeep Threads::Threads)
+
+add_executable(example_adopt adopt.cpp)
+target_compile_features(example_adopt PRIVATE cxx_std_17)
+target_link_libraries(example_adopt PRIVATE cukeep::cukeep)

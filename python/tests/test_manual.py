@@ -59,6 +59,7 @@ def violation(kind):
 RUNS = [
     Example("c/allocators.c"),
     Example("c/diagnostics.c", diagnostics="leaks,strict", complaint=r"(cukeep: .*\n(  .*\n)+){2}"),
+    Example("cpp/adopt.cpp"),
     Example("cpp/decode_loop.cpp"),
     Example("cpp/main.cpp"),
     Example("cpp/policies.cpp"),

@@ -99,6 +99,20 @@ def test_the_cython_example_is_a_wheel_that_shares_the_table(wheel, tmp_path):
     assert_clean(attempt(fresh, source / "share.py"), "statuses [0, 0, 0, 0] live 1\nreleased 1\n")
 
 
+def test_the_nanobind_example_is_a_wheel_whose_objects_may_die_under_the_gil(wheel, tmp_path):
+    source = shutil.copytree(ROOT / "examples/nanobind", tmp_path / "source")
+    pip("wheel", "--no-deps", "--find-links", wheel.parent, *QUICK_BUILD[:3], "--wheel-dir", tmp_path, source)
+    fresh = check_install(tmp_path, wheel, *tmp_path.glob("plans-*.whl"))
+    lines = [
+        "size 64",
+        "del returned with 1 plan alive",
+        "after a flush 0",
+        "a closed plan raises",
+        "1 is left at exit",
+    ]
+    assert_clean(attempt(fresh, source / "use.py"), "".join(f"{line}\n" for line in lines))
+
+
 def test_clone_and_destroy_in_a_nogil_function_never_take_the_gil(tmp_path):
     """The second function is the twin: it calls the same through a declaration that may raise."""
     (tmp_path / "probe.pyx").write_text(
