@@ -97,6 +97,12 @@ CASE(wrapping_an_event_of_a_capture_leaves_the_capture_valid, simulated_driver()
     CHECK_CU(cuStreamEndCapture(stream, &graph));
 }
 
+CASE(a_wrong_device_shows_at_the_first_record, simulated_driver()) {
+    use_device(1);
+    const cukeep_event event = GET(cukeep_event_borrow, 0, raw_event(), 0);
+    CHECK_STATUS(cukeep_event_record(event, DEFAULT_STREAM), CUKEEP_ERROR_VENDOR);
+}
+
 CASE(a_reset_takes_an_adopted_event, simulated_driver()) {
     use_device(0);
     const cukeep_event event = GET(cukeep_event_adopt, 0, raw_event(), 0);
