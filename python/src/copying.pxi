@@ -18,7 +18,7 @@ cdef class Range(Guard):
     cdef object size
     # For the buffer protocol.
     cdef View view
-    cdef Keeper keeper
+    cdef Handle keeper
     cdef bint is_captured
 
     def __init__(self, memory, str name, bint is_written):
@@ -56,15 +56,19 @@ cdef class Range(Guard):
         cdef cukeep_status status
         if self.owner is not None:
             self.owner.use_on(stream)
-        if self.view is None:
+        if self.view is None or interpreter_has_ended:
             return 0
-        self.keeper = Keeper(ViewOwner(self.view))
+        # Unlike a Keeper, it is not abandoned with the interpreter, which would be reported as a leak.
+        cdef uintptr_t token = keep(ViewOwner(self.view))
+        try:
+            self.keeper = take_native(NULL, token, <uintptr_t>let_go, NULL, 0, 0)
+        except BaseException:
+            take_entry(token)
+            raise
         cdef cukeep_handle handle = cukeep_handle(self.keeper._id)
-        if handle.id == 0:
-            return 0
         with nogil:
             status = cukeep_handle_use_on(handle, on)
-        check_unless_ending(status)
+        check(status)
         # The keeper now depends on the stream, which makes the opposite edge a cycle, unless a graph took it instead.
         status = cukeep_depend(on.id, handle.id)
         self.is_captured = status != CUKEEP_ERROR_INVALID_ARGUMENT

@@ -129,6 +129,7 @@ cdef int32_t on_release(void *native, void *token) noexcept nogil:
 
 
 cdef int32_t run_destructor(void *native, void *token) noexcept with gil:
+    keep_thread_state(&interpreter_has_ended)
     cdef Suspended suspended = enter_python()
     cdef int32_t result = call_destructor(<uintptr_t>native, <uintptr_t>token, &suspended.caller)
     leave_python(suspended)

@@ -114,7 +114,7 @@ cdef uintptr_t address_of(value, str name) except? 0:
 
 
 cdef inline uintptr_t native_of(value, str name) except? 0:
-    """An address, or a ctypes integer, which is how a binding has a texture or a cuFFT plan."""
+    """An address, or an integer of ctypes or cffi, which is how a binding has a texture or a cuFFT plan."""
     cdef uintptr_t native = size_or_minus_one(value) if type(value) is int else <uintptr_t>-1
     return native if native != <uintptr_t>-1 else native_of_any(value, name)
 
@@ -126,6 +126,9 @@ cdef uintptr_t native_of_any(value, str name) except? 0:
         return address
     if ctypes is not None and is_one_of(value, ctypes.integers):
         value = value.value
+    elif cffi is not None and is_a(value, cffi.data) and (kind := cffi.type_of(value)).kind == "primitive":
+        # Only an integer type truncates.
+        value = int(value) if cffi.cast(kind, 0.5) == 0 else value
     return address_of(value, name)
 
 

@@ -140,6 +140,7 @@ cdef void let_go(void *token) noexcept nogil:
 
 
 cdef void drop_entry(void *token) noexcept with gil:
+    keep_thread_state(&interpreter_has_ended)
     cdef Suspended suspended = enter_python()
     kept.pop(<uintptr_t>token, None)
     leave_python(suspended)

@@ -6,6 +6,7 @@ cdef extern from "threads.h" nogil:
     const bint HAS_GIL
     uintptr_t increment(uintptr_t *counter)
     void before_publishing()
+    void keep_thread_state(bint *interpreter_has_ended)
 
 # The critical section of the C globals.
 cdef object globals_lock = object()

@@ -188,12 +188,15 @@ def test_cffi_handles_and_destructors():
     ffi = cffi.FFI()
     ffi.cdef("int note_by_address(void **); int note_both(void *, void *); void note(uint64_t);")
     library = ffi.dlopen("libsupport.so")
-    handle = cukeep.adopt(ffi.new("uint64_t *", WIDE)[0], library.note)
+    handle = cukeep.adopt(ffi.cast("uint64_t", WIDE), library.note)
     library.note_both(ffi.cast("void *", handle), ffi.cast("void *", int(handle)))
     handle.close()
     cukeep.adopt(ffi.cast("void *", 1), Destructor(library.note_by_address, by_address=True)).close()
     cukeep.adopt(2, Destructor(library.note_both, before=ffi.cast("void *", 3))).close()
     assert noted() == [WIDE, WIDE, WIDE, 1, 3, 2]
+    for kind in "double", "char":
+        with raises(TypeError, "native"):
+            cukeep.adopt(ffi.cast(kind, 1), library.note)
 
 
 def test_a_destructors_library_stays_loaded():

@@ -3,6 +3,7 @@
 import array
 import atexit
 import ctypes
+import gc
 import mmap
 import sys
 import weakref
@@ -88,7 +89,20 @@ def test_a_copy_that_outlasts_the_interpreter_keeps_its_memory():
     del source
     atexit._run_exitfuncs()
     del sys.modules["cukeep._remains"]
+    gc.collect()
     assert watcher() is not None
+
+
+def test_a_finished_copy_is_no_leak_at_exit():
+    # The copy is pending when it is given, and with the hold no helper is ahead of the interpreter's end.
+    with cukeep.Hold(), Stream(HOST) as stream:
+        go_on = stall(stream)
+        stream.copy(bytearray(4), b"abcd")
+        go_on()
+        stream.synchronize()
+        atexit._run_exitfuncs()
+    cukeep.flush()
+    assert (cukeep.get_counters().live, cukeep.get_counters().abandoned) == (0, 0)
 
 
 def test_a_ctypes_pointer_is_an_address_though_it_has_a_buffer():

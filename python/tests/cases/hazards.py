@@ -128,6 +128,7 @@ def test_a_busy_daemon_thread_200_times():
     busy_daemon()
 
 
+@needs_gil("cuda.core does not crash there")
 @this_python()
 @repeat(100)
 @twin("a signal")

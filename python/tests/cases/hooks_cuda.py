@@ -12,7 +12,18 @@ import weakref
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int, c_size_t, c_void_p
 from types import SimpleNamespace
 
-from support import SIM_STREAM, UnprotectedStream, cuda, eventually, immortal, raises, this_python, touch, twin
+from support import (
+    SIM_STREAM,
+    UnprotectedStream,
+    cuda,
+    eventually,
+    immortal,
+    needs_gil,
+    raises,
+    this_python,
+    touch,
+    twin,
+)
 
 import cukeep
 
@@ -446,6 +457,7 @@ def test_cupys_last_free_on_a_stream_lets_another_have_the_block():
     assert len(addresses) == 1
 
 
+@needs_gil("an object is finalized on the thread that made it")
 def test_cupys_free_leaves_the_streams_finalizer_to_another_thread():
     default()
     cupy, threads = fake_cupy(), []

@@ -5,8 +5,9 @@ import sys
 import sysconfig
 import threading
 import warnings
+import weakref
 
-from support import native
+from support import eventually, native
 
 import cukeep
 from cukeep import HOST
@@ -53,15 +54,28 @@ def test_each_python_destructor_gets_its_own_pointer_once():
     assert all(sorted(each) == list(range(10000)) for each in seen)
 
 
+def test_a_helper_takes_its_thread_state_along():
+    class Mark:
+        pass
+
+    def destructor(pointer):
+        local.mark = Mark()
+        watchers.append(weakref.ref(local.mark))
+
+    local, watchers = threading.local(), []
+    cukeep.adopt(1, destructor)
+    eventually(lambda: watchers and watchers[0]() is None)
+
+
 def test_each_native_destructor_is_the_one_that_was_given():
     def work(index):
-        for _ in range(10000):
-            # Indexing makes a new function object.
-            cukeep.adopt(1, native["note" if index % 2 else "noted"], release="inline")
+        function = native.note if index % 2 else native.noted
+        for _ in range(200_000):
+            cukeep.adopt(1, function, release="inline")
 
     together(work)
     assert_all_released()
-    assert native.noted_count() == 10000 * THREADS // 2
+    assert native.noted_count() == 200_000 * THREADS // 2
 
 
 def test_one_of_many_closes_destroys():
