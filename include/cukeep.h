@@ -163,6 +163,12 @@ typedef struct {
  * cukeep_get_device then tells. A token belongs to the current context's device, or to `device` if none is current. */
 #define CUKEEP_STREAM_FIND_DEVICE 2
 
+/* For cukeep_stream_borrow, where programs use memory on other streams without declaring it, as PyTorch's may. What is
+ * freed on this id serves this id again at once. Any other reuse waits for all the work that the device had at the
+ * free, behind an event that a pool records before it grows or trims. That event breaks a capture on a stream that
+ * cukeep does not know, and before CUDA 12.5 it is a synchronize. Each such borrow counts as a stream of its own. */
+#define CUKEEP_STREAM_WHOLE_DEVICE 4
+
 /* The event notes the time, for cukeep_event_elapsed. */
 #define CUKEEP_EVENT_TIMING 1
 
@@ -486,7 +492,8 @@ cukeep_status cukeep_stream_lease(int32_t device, uint32_t flags, int32_t priori
 /* Wraps a stream of the device's primary context, or a default stream's token (NULL, CU_STREAM_LEGACY or
  * CU_STREAM_PER_THREAD). The caller owns the id. `native` is never destroyed, and must outlive its ids and their
  * dependants, queued and abandoned ones too: flush before destroying it. A green context's stream is refused, as
- * is a token while a green context is current. `flags` is 0 or CUKEEP_STREAM_FIND_DEVICE. Does not block.
+ * is a token while a green context is current. It takes two flags, CUKEEP_STREAM_FIND_DEVICE and
+ * CUKEEP_STREAM_WHOLE_DEVICE. Does not block.
  *
  * Other streams get the blocks that it has freed behind an event, which its release records. If its last reference is
  * an id that is dropped, there is no such event and they get them late, so prefer a destroy. */

@@ -16,6 +16,7 @@ cdef extern from "cukeep.h" nogil:
     const uint32_t CUKEEP_RELEASE_EXPLICIT # = 4
     const uint32_t CUKEEP_STREAM_NON_BLOCKING # = 1
     const uint32_t CUKEEP_STREAM_FIND_DEVICE # = 2
+    const uint32_t CUKEEP_STREAM_WHOLE_DEVICE # = 4
     const uint32_t CUKEEP_EVENT_TIMING # = 1
     const uint32_t CUKEEP_EVENT_BLOCKING # = 2
     const uint32_t CUKEEP_MEMORY_HOST # = 0

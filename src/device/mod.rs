@@ -23,7 +23,7 @@ pub use timeline::{Ownership, Timeline};
 pub use uses::Uses;
 use watched::Watched;
 
-use crate::error::{Result, Status};
+use crate::error::{Result, Status, refuse};
 use crate::object::{self, Ref, Wait};
 use crate::os::fork::PerProcess;
 use crate::os::hash::IntMap;
@@ -143,7 +143,7 @@ impl Device {
     #[inline]
     pub fn expect(&self, other: &Self, what: &str) -> Result<()> {
         if !self.is(other) {
-            crate::error::refuse!(InvalidArgument, "{what} belongs to {}, not to {}", other.name(), self.name());
+            refuse!(InvalidArgument, "{what} belongs to {}, not to {}", other.name(), self.name());
         }
         Ok(())
     }
@@ -194,6 +194,10 @@ impl Shared {
     /// A CUDA stream is alive until the timeline is closed or last used.
     pub unsafe fn wrap_stream(&self, native: usize, ownership: Ownership) -> Result<Arc<Timeline>> {
         let (ownership, stand_in) = match native {
+            _ if ownership == Ownership::WholeDevice && (self.ordinal == HOST || native == cuda::PER_THREAD_STREAM) => {
+                refuse!(InvalidArgument, "CUKEEP_STREAM_WHOLE_DEVICE is not for the host or CU_STREAM_PER_THREAD")
+            }
+            _ if ownership == Ownership::WholeDevice => (ownership, None),
             cuda::PER_THREAD_STREAM if self.ordinal != HOST => (Ownership::Default, Some(self.default_stream.clone())),
             _ if cuda::is_token(native) => return Ok(self.default_stream.clone()),
             _ => (ownership, None),

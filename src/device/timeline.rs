@@ -32,6 +32,8 @@ static SYNCHRONIZATIONS: AtomicU64 = AtomicU64::new(1);
 pub enum Ownership {
     Owned,
     Borrowed,
+    /// Borrowed, with a timeline of its own on which a point stands for all the work that the device had by then.
+    WholeDevice,
     /// A default stream: never destroyed, and never gone.
     Default,
 }
@@ -137,6 +139,12 @@ impl Timeline {
         self.stand_in.is_some()
     }
 
+    /// Whether only an event for the whole device can say that a point has been passed.
+    #[inline(always)]
+    pub fn is_whole_device(&self) -> bool {
+        self.ownership == Ownership::WholeDevice
+    }
+
     /// Looks for captures on this stream from now on.
     pub(super) fn watch(&self) {
         let users = self.marks.lock().users.clone();
@@ -187,7 +195,7 @@ impl Timeline {
     /// For the user's wait or query, which `finish` makes. If that says that the work so far is done, no event is
     /// needed to learn it later, when the stream may be busy again.
     pub fn learn_from(&self, finish: impl FnOnce() -> Result<bool>) -> Result<bool> {
-        if self.newest_point.load(Relaxed) <= self.passed() {
+        if self.newest_point.load(Relaxed) <= self.passed() || self.is_whole_device() {
             return finish();
         }
         let epoch = (!self.raw.follows_others()).then(|| self.now.fetch_add(1, AcqRel));
@@ -204,7 +212,7 @@ impl Timeline {
         self.learn_from(|| self.raw.synchronize().map(|()| true))?;
         // Only an event says that the legacy stream has passed a point, and only another stream needs to know.
         let newest = self.newest_point.load(Relaxed);
-        if self.fenced() < newest && self.raw.follows_others() && !self.watched.is_empty() {
+        if self.fenced() < newest && self.raw.follows_others() && !self.watched.is_empty() && !self.is_whole_device() {
             self.fence(newest)?;
             SYNCHRONIZATIONS.fetch_add(1, Relaxed);
         }
@@ -266,7 +274,7 @@ impl Timeline {
         Ok(true)
     }
 
-    /// `mark` for a stream that may be gone: the event follows all work of the device, which would break any capture.
+    /// `mark` without touching the stream: the event follows all work of the device, which would break any capture.
     #[cold]
     fn mark_without_stream(&self) -> Result<bool> {
         if self.watched.any_capturing(&*self.backend)? {
@@ -330,7 +338,7 @@ impl Timeline {
             if let Some(mark) = marks.pending.get(marks.pending.partition_point(|mark| mark.epoch < epoch)) {
                 return Ok(Cover::Marked(mark.clone()));
             }
-            let present = marks.presence.clone();
+            let present = marks.presence.clone().filter(|_| !self.is_whole_device());
             drop(marks);
             if !(if present.is_some() { self.mark() } else { self.mark_without_stream() })? {
                 return Ok(Cover::Capturing);

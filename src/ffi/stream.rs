@@ -20,6 +20,11 @@ pub const CUKEEP_STREAM_NON_BLOCKING: u32 = 1;
 /// For cukeep_stream_borrow and cukeep_stream_adopt: use the CUDA device that `native` belongs to, which
 /// cukeep_get_device then tells. A token belongs to the current context's device, or to `device` if none is current.
 pub const CUKEEP_STREAM_FIND_DEVICE: u32 = 2;
+/// For cukeep_stream_borrow, where programs use memory on other streams without declaring it, as PyTorch's may. What is
+/// freed on this id serves this id again at once. Any other reuse waits for all the work that the device had at the
+/// free, behind an event that a pool records before it grows or trims. That event breaks a capture on a stream that
+/// cukeep does not know, and before CUDA 12.5 it is a synchronize. Each such borrow counts as a stream of its own.
+pub const CUKEEP_STREAM_WHOLE_DEVICE: u32 = 4;
 
 fn options(flags: u32, priority: i32) -> Result<StreamOptions> {
     Ok(StreamOptions { non_blocking: convert::flags(flags, CUKEEP_STREAM_NON_BLOCKING)? != 0, priority })
@@ -87,7 +92,8 @@ pub unsafe extern "C" fn cukeep_stream_lease(
 /// Wraps a stream of the device's primary context, or a default stream's token (NULL, CU_STREAM_LEGACY or
 /// CU_STREAM_PER_THREAD). The caller owns the id. `native` is never destroyed, and must outlive its ids and their
 /// dependants, queued and abandoned ones too: flush before destroying it. A green context's stream is refused, as
-/// is a token while a green context is current. `flags` is 0 or CUKEEP_STREAM_FIND_DEVICE. Does not block.
+/// is a token while a green context is current. It takes two flags, CUKEEP_STREAM_FIND_DEVICE and
+/// CUKEEP_STREAM_WHOLE_DEVICE. Does not block.
 ///
 /// Other streams get the blocks that it has freed behind an event, which its release records. If its last reference is
 /// an id that is dropped, there is no such event and they get them late, so prefer a destroy.
@@ -101,7 +107,9 @@ pub unsafe extern "C" fn cukeep_stream_borrow(
     // SAFETY: the header's rule for pointers.
     unsafe {
         convert::create("cukeep_stream_borrow", out, |thread| {
-            wrap(thread, device, native as usize, flags, Ownership::Borrowed)
+            let ownership =
+                if flags & CUKEEP_STREAM_WHOLE_DEVICE == 0 { Ownership::Borrowed } else { Ownership::WholeDevice };
+            wrap(thread, device, native as usize, flags & !CUKEEP_STREAM_WHOLE_DEVICE, ownership)
         })
     }
 }

@@ -149,7 +149,7 @@ impl Object for Stream {
         Facts::of(match self.timeline.ownership {
             _ if self.lease.is_some() => "leased",
             Ownership::Owned => "owned",
-            Ownership::Borrowed | Ownership::Default => "borrowed",
+            Ownership::Borrowed | Ownership::WholeDevice | Ownership::Default => "borrowed",
         })
     }
 
@@ -197,7 +197,8 @@ impl Object for Stream {
 impl Drop for Stream {
     /// After a failed `blocked_by` there was no release.
     fn drop(&mut self) {
-        if self.lease.is_none() && self.leave() && self.timeline.ownership == Ownership::Borrowed {
+        let is_borrowed = matches!(self.timeline.ownership, Ownership::Borrowed | Ownership::WholeDevice);
+        if self.lease.is_none() && self.leave() && is_borrowed {
             self.timeline.forget_stream();
         }
     }

@@ -106,11 +106,13 @@ pub fn create(thread: &Thread, upstream: &RefTo<Allocator>, shape: Shape) -> Res
     })
 }
 
-/// Whether the lane's stream should fence what it has freed, so that other threads can have it.
+/// Whether the lane's stream should fence what it has freed, so that other threads can have it. An event for the whole
+/// device is not worth that.
 #[inline(always)]
-fn is_fence_due(lists: &Lists, lane: Lane) -> bool {
+fn is_fence_due(lists: &Lists, lane: Lane, stream: &Timeline) -> bool {
     let (frees, bytes) = lists.batch(lane);
-    lists.lane_count() > 1 && bytes > 0 && (frees >= BATCH_FREES || bytes >= lists.size / BATCH_DIVISOR)
+    let is_full = bytes > 0 && (frees >= BATCH_FREES || bytes >= lists.size / BATCH_DIVISOR);
+    lists.lane_count() > 1 && is_full && !stream.is_whole_device()
 }
 
 impl Pool {
@@ -148,7 +150,7 @@ impl Pool {
             lane = lists.lane(stream.serial, stream);
         }
         let block = cached.or_else(|| growth::take(&mut lists, lane, size).map(|taken| fit.block(taken, wanted)));
-        let is_due = is_fence_due(&lists, lane);
+        let is_due = is_fence_due(&lists, lane, stream);
         drop(lists);
         if is_due {
             // The block is good without it, and a failure is remembered as a vendor's error.
@@ -181,7 +183,7 @@ impl Pool {
         }
         let lane = lists.lane(at.stream.serial, at.stream);
         lists.give(node, lane, state, at.epoch);
-        if is_fence_due(lists, lane) {
+        if is_fence_due(lists, lane, at.stream) {
             self.caches.set_current(at.stream, false);
         }
         Ok(())

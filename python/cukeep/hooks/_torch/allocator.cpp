@@ -2,32 +2,28 @@
 //
 // Tensors come from cukeep, except those in the private pool of a graph or a MemPool and those on a stream that cukeep
 // cannot keep, which come from PyTorch's own allocator. One ledger for each device counts both.
-#include "devices.h"
-#include "forwarding.h"
+#include "reporting.h"
 
-#include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/env.h>
 #include <pthread.h>
 
 namespace cukeep_torch {
 
 namespace {
 
-using caching::RecordContext;
 using c10::CachingAllocator::format_size;
 
 // How long to wait for queued frees once the device has done its work. Only an unrelated release can use it up.
 constexpr uint32_t FLUSH_MILLISECONDS = 2000;
 // Each further attempt needs another thread to have replaced the default allocator, or borrowed the stream, meanwhile.
 constexpr int MAX_ATTEMPTS = 100;
-constexpr char WAY_OUT[] = " Create the tensor inside `with torch.cuda.use_mem_pool(pool):`, where `pool` is a "
-                           "torch.cuda.MemPool, and PyTorch's own allocator serves it.";
+
+bool is_forked;
 
 struct OutOfMemory {
     std::string cause;
 };
-
-thread_local std::vector<std::string> compile_contexts;
 
 // The owner of an ExternalStream may destroy it before its tensors. PyTorch uses such a stream's address as its id.
 bool is_external(c10::cuda::CUDAStream stream) {
@@ -39,25 +35,14 @@ bool is_refusal(cukeep_status status) {
     return status == CUKEEP_ERROR_INVALID_ARGUMENT || status == CUKEEP_ERROR_EXITING;
 }
 
-class Allocator final : public Forwarding {
+class Allocator final : public Reporting {
 public:
     std::string name() override { return "cukeep"; }
-
-    void init(int device_count) override {
-        const bool is_first = !native.initialized();
-        native.init(device_count);
-        // PyTorch's other backend, cudaMallocAsync, reports nothing.
-        if (!is_first || native.name() != "native") return;
-        native.attachAllocatorTraceTracker([](const TraceEntry &entry) {
-            const std::lock_guard guard(lock);
-            if (entry.action_ != TraceEntry::OOM) devices[entry.device_].ledger.note(entry);
-        });
-    }
 
     // ---- Allocating and freeing ----
 
     c10::DataPtr allocate(size_t size) override {
-        if (!native.isEnabled()) return native.allocate(size);
+        if (!is_caching()) return native.allocate(size);
         const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
         void *const pointer = allocate_on(size, stream.device_index(), stream.stream(), !is_external(stream));
         return {pointer, pointer, delete_any, stream.device()};
@@ -66,78 +51,47 @@ public:
     void *raw_alloc(size_t size) override { return raw_alloc_with_stream(size, c10::cuda::getCurrentCUDAStream()); }
 
     void *raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
-        if (!native.isEnabled()) return native.raw_alloc_with_stream(size, stream);
+        if (!is_caching()) return native.raw_alloc_with_stream(size, stream);
         const c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream();
         return allocate_on(size, current.device_index(), stream, stream == current.stream() && !is_external(current));
     }
 
     // torch.compile's graphs take a storage for the allocator's only if it has this deleter, so all of them do.
-    c10::DeleterFnPtr raw_deleter() const override { return native.isEnabled() ? delete_any : native.raw_deleter(); }
+    c10::DeleterFnPtr raw_deleter() const override { return is_caching() ? delete_any : native.raw_deleter(); }
 
     void raw_delete(void *pointer) override {
-        if (!pointer) return;
-        const std::optional<Caller> caller = caller_for(RecordContext::ALL);
-        std::unique_lock guard(lock);
-        const auto found = blocks.find(pointer);
-        if (found == blocks.end()) return guard.unlock(), native.raw_delete(pointer);
-        const Block block = std::move(found->second);
-        blocks.erase(found);
-        note(TraceEntry::FREE_REQUESTED, block, caller);
-        note(TraceEntry::FREE_COMPLETED, block, caller);
-        if (block.is_segment) note(TraceEntry::SEGMENT_FREE, block, caller);
-        report(block, -1, guard);
-        // A pool takes its block back at once. Any other free may wait for the device, and so is queued.
-        block.is_segment ? cukeep_destroy_later(block.buffer.id) : cukeep_buffer_destroy(block.buffer);
+        if (!delete_block(pointer)) native.raw_delete(pointer);
     }
 
     void recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream stream) override {
         if (!data || data.get_deleter() != delete_any) return native.recordStream(data, stream);
-        const std::optional<Block> block = find_block(data.get());
-        if (!block) {
-            // PyTorch's allocator looks at the deleter, which does nothing without a context.
-            return native.recordStream({data.get(), nullptr, native.raw_deleter(), data.device()}, stream);
+        std::unique_lock guard(lock);
+        if (const auto found = blocks.find(data.get()); found != blocks.end()) {
+            Block &block = found->second;
+            const bool is_own = stream.device_index() == block.device && stream.stream() == block.stream;
+            if (!is_own && !std::count(block.users.begin(), block.users.end(), stream)) block.users.push_back(stream);
+            return;
         }
-        if (stream.device_index() == block->device && stream.stream() == block->stream) return;
-        try {
-            const auto borrowed = cukeep::make<cukeep_stream_borrow>(stream.device_index(), stream.stream(), 0);
-            cukeep::check(cukeep_buffer_use_on(block->buffer, borrowed));
-        } catch (const cukeep::error &error) {
-            // After these the memory is never handed out again.
-            if (error.status() == CUKEEP_ERROR_EXITING || error.status() == CUKEEP_ERROR_RUNTIME_DOWN) return;
-            TORCH_CHECK(false, "record_stream: ", error.what(), ".", is_refusal(error.status()) ? WAY_OUT : "");
-        }
+        guard.unlock();
+        // PyTorch's allocator looks at the deleter, which does nothing without a context.
+        native.recordStream({data.get(), nullptr, delete_native_, data.device()}, stream);
     }
 
     void emptyCache(PoolId pool) override {
         native.emptyCache(pool);
-        if (pool != PoolId{0, 0}) return;
-        std::vector<DeviceIndex> used;
-        for (DeviceIndex index = 0; index < DeviceIndex(devices.size()); ++index) {
-            // As in PyTorch, nothing goes back while a pool is open, since that may be for a capture.
-            const std::lock_guard guard(lock);
-            if (devices[index].allocator.id && devices[index].open_pools.empty()) used.push_back(index);
-        }
-        if (cukeep_is_exiting()) return;
-        const auto trim = [&] {
-            for (DeviceIndex index : used) {
-                cukeep::check(cukeep_device_trim(index));
-                refresh(index);
-            }
-        };
-        trim();
-        if (cukeep::get<cukeep_get_counters>().queued == 0) return;
-        for (DeviceIndex index : used) {
-            const c10::cuda::CUDAGuard selected(index);
-            c10::cuda::device_synchronize();
-        }
-        cukeep_flush_for(FLUSH_MILLISECONDS);
-        trim();
+        for (DeviceIndex index = 0; pool == PoolId{0, 0} && size_t(index) < devices.size(); ++index) trim(index, false);
+    }
+
+    double getMemoryFraction(DeviceIndex device) override {
+        const std::lock_guard guard(lock);
+        return devices.at(device).fraction;
     }
 
     void setMemoryFraction(double fraction, DeviceIndex device) override {
         native.setMemoryFraction(fraction, device);
         const size_t total = getMemoryInfo(device).second;
         const std::lock_guard guard(lock);
+        devices[device].fraction = fraction;
         devices[device].allowed = fraction < 1 ? size_t(fraction * double(total)) : SIZE_MAX;
     }
 
@@ -174,7 +128,9 @@ public:
     }
 
     caching::ShareableHandle shareIpcHandle(void *pointer) override {
-        TORCH_CHECK(!find_block(pointer), "cukeep cannot share its memory with another process.", WAY_OUT);
+        TORCH_CHECK(!find_block(pointer), "cukeep cannot share its memory with another process. Create the tensor ",
+                    "inside `with torch.cuda.use_mem_pool(pool):`, where `pool` is a torch.cuda.MemPool, and ",
+                    "PyTorch's own allocator serves it.");
         return native.shareIpcHandle(pointer);
     }
 
@@ -186,105 +142,94 @@ public:
         if (const auto stream = c10::cuda::getCurrentCUDAStream(device); !is_external(stream)) {
             borrow_stream(device, stream.stream());
         }
-        const std::lock_guard guard(lock);
+        std::unique_lock guard(lock);
         devices[device].open_pools.emplace_back(pool, std::move(takes));
+        share_fraction(device, guard);
     }
 
     void endAllocateToPool(DeviceIndex device, PoolId pool) override {
         native.endAllocateToPool(device, pool);
-        const std::lock_guard guard(lock);
+        std::unique_lock guard(lock);
         auto &open = devices[device].open_pools;
         const auto found = std::find_if(open.begin(), open.end(), [&](auto &each) { return each.first == pool; });
         if (found != open.end()) open.erase(found);
+        share_fraction(device, guard);
     }
 
     caching::CheckpointDelta setCheckpointPoolState(DeviceIndex device,
                                                     std::shared_ptr<caching::AllocatorState> state) override {
         caching::CheckpointDelta delta = native.setCheckpointPoolState(device, std::move(state));
         for (c10::DataPtr &data : delta.dataptrs_allocd) {
-            TORCH_INTERNAL_ASSERT(data.compare_exchange_deleter(native.raw_deleter(), delete_any));
+            TORCH_INTERNAL_ASSERT(data.compare_exchange_deleter(delete_native_, delete_any));
         }
         return delta;
-    }
-
-    // ---- Figures ----
-
-    DeviceStats getDeviceStats(DeviceIndex device) override {
-        const DeviceStats of_native = native.getDeviceStats(device);
-        refresh_if_changed(device);
-        const std::lock_guard guard(lock);
-        DeviceStats stats = devices[device].ledger.stats;
-        stats.active = stats.allocation;
-        stats.active_bytes = stats.allocated_bytes;
-        stats.inactive_split = of_native.inactive_split;
-        stats.inactive_split_bytes = of_native.inactive_split_bytes;
-        stats.max_split_size = of_native.max_split_size;
-        return stats;
-    }
-
-    void resetPeakStats(DeviceIndex device) override {
-        native.resetPeakStats(device);
-        refresh_if_changed(device);
-        const std::lock_guard guard(lock);
-        devices[device].ledger.reset(&c10::CachingAllocator::Stat::reset_peak);
-    }
-
-    void resetAccumulatedStats(DeviceIndex device) override {
-        native.resetAccumulatedStats(device);
-        const std::lock_guard guard(lock);
-        devices[device].ledger.reset(&c10::CachingAllocator::Stat::reset_accumulated);
-        DeviceStats &stats = devices[device].ledger.stats;
-        stats.num_alloc_retries = stats.num_ooms = stats.num_device_alloc = stats.num_device_free = 0;
-    }
-
-    void recordHistory(bool is_on, caching::CreateContextFn get_stack, size_t capacity, RecordContext when, bool clear,
-                       const std::vector<std::string> &skipped) override {
-        // Its entries reach the ledger, so it need not keep them.
-        native.recordHistory(is_on, get_stack, 1, when, clear, skipped);
-        get_stack_ = get_stack;
-        stacks_for_ = when;
-        has_history_ = is_on;
-        const std::lock_guard guard(lock);
-        for (Device &device : devices) {
-            device.ledger.set_history(is_on ? std::max<size_t>(capacity, 1) : 0, skipped);
-            if (clear || !is_on) device.ledger.history.clear();
-        }
-    }
-
-    void pushCompileContext(std::string &context) override {
-        native.pushCompileContext(context);
-        compile_contexts.push_back(context);
-    }
-
-    void popCompileContext() override {
-        native.popCompileContext();
-        if (!compile_contexts.empty()) compile_contexts.pop_back();
-    }
-
-    caching::SnapshotInfo snapshot(PoolId pool, bool with_history) override {
-        std::vector<SegmentInfo> segments;
-        std::vector<std::vector<TraceEntry>> histories;
-        for (DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
-            if (allocator_of(index).id) refresh(index);
-            const std::lock_guard guard(lock);
-            const Ledger &ledger = devices[index].ledger;
-            if (with_history) histories.emplace_back(ledger.history.begin(), ledger.history.end());
-            if (pool == PoolId{0, 0}) ledger.add_segments(index, blocks_of(index), segments);
-        }
-        const auto to_nanoseconds = with_history ? clock_.makeConverter() : nullptr;
-        for (auto &history : histories) {
-            for (TraceEntry &entry : history) entry.time_.t_ = to_nanoseconds(entry.time_.approx_t_) / 1000;
-        }
-        caching::SnapshotInfo snapshot = native.snapshot(pool, with_history);
-        snapshot.segments.insert(snapshot.segments.end(), segments.begin(), segments.end());
-        snapshot.device_traces = std::move(histories);
-        return snapshot;
     }
 
     static Allocator *installed;
 
 private:
-    static void delete_any(void *pointer) { installed->raw_delete(pointer); }
+    bool is_caching() const { return !is_never_caching_ && native.isEnabled(); }
+
+    static void delete_any(void *pointer) {
+        if (!installed->delete_block(pointer)) installed->delete_native_(pointer);
+    }
+
+    // False if the pointer is of PyTorch's own allocator.
+    bool delete_block(void *pointer) {
+        if (!pointer) return true;
+        const std::optional<Caller> caller = caller_for(RecordContext::ALL);
+        std::unique_lock guard(lock);
+        const auto found = blocks.find(pointer);
+        if (found == blocks.end()) return false;
+        Block block = std::move(found->second);
+        blocks.erase(found);
+        note(TraceEntry::FREE_REQUESTED, block, caller);
+        const Totals totals(block);
+        if (block.users.empty()) {
+            give_back(block, caller, guard);
+        } else {
+            devices[block.device].held.add(block);
+            if (!is_forked && !cukeep_is_exiting()) devices[block.device].held.record(may_record_on);
+            guard.unlock();
+        }
+        totals.report(block, -1);
+        return true;
+    }
+
+    // Gives the driver what cukeep has idle on a device, and waits for the work that is in the way.
+    static void trim(DeviceIndex index, bool is_short) {
+        Device &device = devices[index];
+        std::unique_lock guard(lock);
+        // As in PyTorch, nothing goes back while a pool is open, since that may be for a capture.
+        if (!device.allocator.id || !device.open_pools.empty() || cukeep_is_exiting()) return;
+        device.held.record(may_record_on);
+        const auto events = device.held.latest_events();
+        guard.unlock();
+        for (const cudaEvent_t event : events) C10_CUDA_CHECK(cudaEventSynchronize(event));
+        guard.lock();
+        collect(device, guard);
+        const cukeep_allocator allocator = device.allocator;
+        guard.unlock();
+        const size_t before = total_size(chunks_of(allocator));
+        cukeep::check(cukeep_device_trim(index));
+        const bool may_be_queued = is_short || before == 0 || total_size(chunks_of(allocator)) < before;
+        if (may_be_queued && cukeep::get<cukeep_get_counters>().queued > 0) {
+            const c10::cuda::CUDAGuard selected(index);
+            c10::cuda::device_synchronize();
+            cukeep_flush_for(FLUSH_MILLISECONDS);
+        }
+        refresh(index);
+    }
+
+    // While a pool is open, PyTorch's allocator gets what cukeep leaves of the memory fraction. It unlocks.
+    void share_fraction(DeviceIndex index, std::unique_lock<std::mutex> &guard) {
+        const Device &device = devices[index];
+        if (device.allowed == SIZE_MAX || device.allowed == 0) return;
+        const size_t taken = device.open_pools.empty() ? 0 : total_size(device.ledger.chunks());
+        const double share = device.fraction * std::max(0.0, 1 - double(taken) / double(device.allowed));
+        guard.unlock();
+        native.setMemoryFraction(share, index);
+    }
 
     void *allocate_on(size_t size, DeviceIndex device, cudaStream_t stream, bool is_lasting) {
         if (size == 0) return nullptr;
@@ -300,7 +245,8 @@ private:
                 cause = "The request was for PyTorch's own allocator, which serves graphs and MemPools";
             }
             // cukeep waits only briefly for the device, and each allocator may be keeping what the other lacks.
-            emptyCache({0, 0});
+            native.emptyCache({0, 0});
+            trim(device, true);
             if (is_retry) fail(size, device, stream, cause, caller);
             const std::lock_guard guard(lock);
             ++devices[device].ledger.stats.num_alloc_retries;
@@ -313,6 +259,7 @@ private:
         Device &device = devices[index];
         for (int attempt = 1;; ++attempt) {
             std::unique_lock guard(lock);
+            if (!device.held.empty()) collect(device, guard);
             if (device.ledger.allocated() + round_up(size) > device.allowed) throw over_fraction();
             for (const auto &[pool, takes] : device.open_pools) {
                 if (takes(stream)) return nullptr;
@@ -322,7 +269,7 @@ private:
             if (!on.id && !is_lasting) return nullptr;
             guard.unlock();
 
-            Block block{0, size, stream, nullptr, {}, index, false};
+            Block block{0, size, stream, nullptr, {}, index, false, {}};
             cukeep_status status = allocator.id && on.id ? take(allocator, on, block) : CUKEEP_ERROR_STALE;
             if (status == CUKEEP_OK) return enter(std::move(block), caller);
             if ((status == CUKEEP_ERROR_STALE || status == CUKEEP_ERROR_RUNTIME_DOWN) && attempt < MAX_ATTEMPTS) {
@@ -367,7 +314,9 @@ private:
         blocks[pointer] = block;
         static_cast<void>(unless_entered.release());
         note(TraceEntry::ALLOC, block, caller);
-        report(block, 1, guard);
+        const Totals totals(block);
+        guard.unlock();
+        totals.report(block, 1);
         return pointer;
     }
 
@@ -393,36 +342,19 @@ private:
                          format_size(reserved), " reserved. ", cause, ".");
     }
 
-    // Empty without a history. Gathering a stack takes the GIL.
-    std::optional<Caller> caller_for(RecordContext step) {
-        if (!has_history_) return std::nullopt;
-        const caching::CreateContextFn get_stack = get_stack_;
-        return Caller{get_stack && stacks_for_ >= step ? get_stack() : nullptr,
-                      compile_contexts.empty() ? "N/A" : compile_contexts.back(), native.getUserMetadata()};
-    }
-
-    // Unlocks, and tells the profiler and PyTorch's stream sanitizer of an allocation (1) or a free (-1).
-    static void report(const Block &block, int sign, std::unique_lock<std::mutex> &guard) {
-        const Ledger &ledger = devices[block.device].ledger;
-        const size_t allocated = ledger.allocated(), reserved = ledger.reserved();
-        guard.unlock();
-        c10::reportMemoryUsageToProfiler(reinterpret_cast<void *>(block.address), sign * int64_t(block.range().size),
-                                         allocated, reserved, {c10::kCUDA, block.device});
-        if (const auto *sanitizer = c10::impl::GPUTrace::get_trace(); sanitizer && sign > 0) {
-            (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, block.address);
-        } else if (sanitizer) {
-            (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, block.address);
-        }
-    }
-
+    const bool is_never_caching_ = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true;
+    // Unlike its raw_delete, this one still suits a cached block after caching has been switched off.
+    const c10::DeleterFnPtr delete_native_ = native.raw_deleter();
     std::vector<caching::OutOfMemoryObserver> observers_;
-    std::atomic<bool> has_history_{false};
-    std::atomic<caching::CreateContextFn> get_stack_{nullptr};
-    std::atomic<RecordContext> stacks_for_{RecordContext::NEVER};
-    c10::ApproximateClockToUnixTimeConverter clock_;
 };
 
 Allocator *Allocator::installed;
+
+// A child that is forked before CUDA has started can still use it.
+void after_fork() {
+    is_forked = Allocator::installed->initialized();
+    lock.unlock();
+}
 
 } // namespace
 
@@ -431,8 +363,10 @@ Allocator *Allocator::installed;
 // False if PyTorch has begun to use its allocator.
 extern "C" __attribute__((visibility("default"))) bool cukeep_torch_install() {
     using namespace cukeep_torch;
+    const std::lock_guard guard(lock);
+    if (Allocator::installed) return true;
     if (caching::get()->initialized()) return false;
-    pthread_atfork([] { lock.lock(); }, [] { lock.unlock(); }, [] { lock.unlock(); });
+    pthread_atfork([] { lock.lock(); }, [] { lock.unlock(); }, after_fork);
     Allocator::installed = new Allocator;
     caching::allocator.store(Allocator::installed);
     // torch.accelerator looks here.

@@ -5,6 +5,7 @@
 #define CUKEEP_TORCH_DEVICES_H
 
 #include "forwarding.h"
+#include "held.h"
 #include "ledger.h"
 
 #include <c10/util/flat_hash_map.h>
@@ -26,7 +27,9 @@ struct Device {
     // The private pools that are taking allocations, each with its test of a stream.
     std::vector<std::pair<PoolId, std::function<bool(cudaStream_t)>>> open_pools;
     // From set_per_process_memory_fraction.
+    double fraction = 1;
     size_t allowed = SIZE_MAX;
+    HeldBlocks held;
 
     // Null if it has not been borrowed.
     cukeep_stream id_of(cudaStream_t stream) const {
@@ -96,6 +99,24 @@ inline bool refresh(DeviceIndex index, size_t limit = SIZE_MAX, void *stream = n
     return true;
 }
 
+// Under the lock. Gives cukeep a block that no stream is using but its own, and unlocks for that.
+inline void give_back(const Block &block, const std::optional<Caller> &caller, std::unique_lock<std::mutex> &guard) {
+    note(TraceEntry::FREE_COMPLETED, block, caller);
+    if (block.is_segment) note(TraceEntry::SEGMENT_FREE, block, caller);
+    guard.unlock();
+    // A pool takes its block back at once. Any other free may wait for the device, and so is queued.
+    block.is_segment ? cukeep_destroy_later(block.buffer.id) : cukeep_buffer_destroy(block.buffer);
+}
+
+// A pool may be open for a capture, which would swallow an event.
+inline bool may_record_on(c10::cuda::CUDAStream stream) { return devices[stream.device_index()].open_pools.empty(); }
+
+// Gives back the held blocks whose streams are done. It is called under the lock, and unlocks meanwhile.
+inline void collect(Device &device, std::unique_lock<std::mutex> &guard) {
+    device.held.record(may_record_on);
+    for (const Block &block : device.held.take_done()) give_back(block, {}, guard), guard.lock();
+}
+
 inline cukeep_allocator allocator_of(DeviceIndex device) {
     const std::lock_guard guard(lock);
     return devices.at(device).allocator;
@@ -118,7 +139,9 @@ inline cukeep_status borrow_stream(DeviceIndex device, cudaStream_t stream) {
     cukeep_stream id = devices[device].id_of(stream);
     guard.unlock();
     if (void *unused; id.id && cukeep_stream_native(id, &unused) == CUKEEP_OK) return CUKEEP_OK;
-    if (const cukeep_status status = cukeep_stream_borrow(device, stream, 0, &id)) return status;
+    // PyTorch's allocator keeps a block on its stream, and programs such as FSDP rely on that instead of record_stream.
+    constexpr uint32_t FLAGS = CUKEEP_STREAM_WHOLE_DEVICE;
+    if (const cukeep_status status = cukeep_stream_borrow(device, stream, FLAGS, &id)) return status;
     cukeep::stream borrowed(id);
     cukeep_set_label(borrowed.id(), "PyTorch's");
     const std::lock_guard again(lock);

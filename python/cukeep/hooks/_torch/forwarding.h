@@ -15,7 +15,6 @@ public:
     bool initialized() override { return native.initialized(); }
     void enable(bool value) override { native.enable(value); }
     bool isEnabled() const override { return native.isEnabled(); }
-    double getMemoryFraction(DeviceIndex device) override { return native.getMemoryFraction(device); }
     void enablePeerAccess(DeviceIndex device, DeviceIndex peer) override { native.enablePeerAccess(device, peer); }
     void copy_data(void *to, const void *from, size_t size) const override { native.copy_data(to, from, size); }
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override { return native.getIpcDevPtr(std::move(handle)); }
@@ -38,7 +37,6 @@ public:
     }
 
     bool isHistoryEnabled() override { return native.isHistoryEnabled(); }
-    void setUserMetadata(const std::string &metadata) override { native.setUserMetadata(metadata); }
     std::string getUserMetadata() override { return native.getUserMetadata(); }
     void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &entries) override {
         native.recordAnnotation(entries);

@@ -3,6 +3,7 @@
 #define CUKEEP_TORCH_LEDGER_H
 
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/cuda/CUDAStream.h>
 #include <cukeep.h>
 
 #include <algorithm>
@@ -41,6 +42,8 @@ struct Block {
     c10::DeviceIndex device;
     // It lies in no chunk, as under `plain`, and so counts as a segment too.
     bool is_segment;
+    // The other streams that record_stream has named.
+    std::vector<c10::cuda::CUDAStream> users;
 
     Range range() const { return {address, round_up(requested)}; }
 };
@@ -140,8 +143,8 @@ public:
     }
 
     void reset(void (c10::CachingAllocator::Stat::*part)()) {
-        for (auto *figure : {&stats.allocation, &stats.allocated_bytes, &stats.requested_bytes, &stats.segment,
-                             &stats.reserved_bytes}) {
+        for (auto *figure : {&stats.allocation, &stats.allocated_bytes, &stats.requested_bytes, &stats.active,
+                             &stats.active_bytes, &stats.segment, &stats.reserved_bytes}) {
             for (auto &stat : *figure) (stat.*part)();
         }
     }
@@ -161,6 +164,10 @@ private:
             change(stats.allocation, size <= SMALL_BLOCK, grows, 1);
             change(stats.allocated_bytes, size <= SMALL_BLOCK, grows, round_up(size));
             change(stats.requested_bytes, size <= SMALL_BLOCK, grows, size);
+        }
+        if (action == T::ALLOC || action == T::FREE_COMPLETED) {
+            change(stats.active, size <= SMALL_BLOCK, grows, 1);
+            change(stats.active_bytes, size <= SMALL_BLOCK, grows, round_up(size));
         } else if (action == T::SEGMENT_ALLOC || action == T::SEGMENT_FREE) {
             change(stats.segment, size <= SMALL_SEGMENT, grows, 1);
             change(stats.reserved_bytes, size <= SMALL_SEGMENT, grows, size);
