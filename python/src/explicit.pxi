@@ -1,7 +1,8 @@
 # The ResourceWarning for an explicit object that a drop abandons.
 #
 # C gives no signal for that, so Python counts the owners of each explicit object and of whatever depends on one.
-# Without explicit objects there are no accounts, and nothing here is called.
+# Without explicit objects there are no accounts, and nothing here is called. Nor is it once the interpreter is
+# ending: there is no warning then, and a daemon thread may have been stopped with the accounts' lock.
 
 cdef extern from "Python.h":
     int PyErr_WarnEx(object category, const char *message, Py_ssize_t stack_level) except -1
@@ -33,11 +34,13 @@ cdef Account open_account(uint64_t first_id, Py_ssize_t owners):
     account.first_id, account.references, account.parents = first_id, owners, set()
     with cython.critical_section(globals_lock):
         account = accounts.setdefault(first_id, account)
-        has_accounts = True
+        has_accounts = not interpreter_has_ended
     return account
 
 
 cdef int count_explicit(Handle handle) except -1:
+    if interpreter_has_ended:
+        return 0
     open_account(handle._id, 1).warning = (
         f'the pointer {handle.address:#x}, adopted with release="explicit", was dropped and will never be released; '
         "close() it, and whatever depends on it"
@@ -116,7 +119,7 @@ cdef list uncount_owner(uint64_t first_id):
                 pending.extend(account.parents)
                 if account.warning is not None:
                     warnings.append(account.warning)
-        has_accounts = len(accounts) != 0
+        has_accounts = len(accounts) != 0 and not interpreter_has_ended
     return warnings
 
 

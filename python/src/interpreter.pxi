@@ -64,13 +64,13 @@ cdef class QuietExceptHook:
 
 
 cdef int end_interpreter() except -1:
-    global interpreter_has_ended
+    global interpreter_has_ended, has_accounts
     cdef cukeep_runtime runtime
     cdef uintptr_t last_before_end = last_token
     with cython.critical_section(globals_lock):
         if interpreter_has_ended:
             return 0
-        interpreter_has_ended, runtime.id = True, interpreter_id
+        interpreter_has_ended, has_accounts, runtime.id = True, False, interpreter_id
     # sys.modules is emptied before the last finalizers run.
     look_for_foreign_modules()
     if (threading := sys.modules.get("threading")) is not None:

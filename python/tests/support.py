@@ -61,7 +61,8 @@ def raises(kind, text=""):
     try:
         yield caught
     except kind as error:
-        assert text in str(error), error
+        # Free-threaded 3.14 can hang by itself at exit while daemon threads format NumPy's errors.
+        assert not text or text in str(error), error
         caught.append(error)
     else:
         raise AssertionError(f"{kind.__name__} was not raised")
