@@ -3,10 +3,10 @@
 #include "objects.h"
 
 #include <algorithm>
+#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <sstream>
 
@@ -47,9 +47,11 @@ std::string describe_machine() {
     MUST(cuDeviceGetName(name, sizeof name, device_at(0)));
     MUST(cuDriverGetVersion(&version));
     use_context(); // a card that is full, or reserved for another process, is reported once instead of in every row
-    // NVIDIA's file has the driver's release in its real name.
+    // NVIDIA's file has the driver's release in its real name. In GCC 8, std::filesystem needs a library of its own.
+    char real[PATH_MAX];
+    const char *file = realpath(driver().file, real) ? real : driver().file;
     return name + (" (device 0 of " + std::to_string(count) + "), driver for CUDA ") + std::to_string(version / 1000) +
-           "." + std::to_string(version % 1000 / 10) + ", " + std::filesystem::weakly_canonical(driver().file).string();
+           "." + std::to_string(version % 1000 / 10) + ", " + file;
 }
 
 int refuse(const std::string &reason) {
