@@ -31,8 +31,8 @@ SKIPPED = 77
 # two halves are written apart, so those of several threads can mix.
 WINE_AT_EXIT = re.compile(r"wine client error:\w+: |sendmsg: (Socket operation on non-socket|Bad file descriptor)\n")
 
-# scripts/deep/torch installs what the tests of torch/ need, and names that folder.
-collect_ignore = ["torch"] if FOR_WINDOWS else ["torch", "windows"]
+# scripts/deep/dist and scripts/deep/torch install what the tests of their folders need, and name those folders.
+collect_ignore = ["dist", "torch"] if FOR_WINDOWS else ["dist", "torch", "windows"]
 
 
 @dataclass
