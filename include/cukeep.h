@@ -1,43 +1,81 @@
 /* cukeep owns CUDA streams, library handles and allocators, so that destroy is always safe to call.
  *
- * IDS. An object is named by 64-bit ids, never by pointers. Id 0 is null. Whoever is given an id owns it and destroys
- * it once; cukeep_clone issues another. A second destroy is STALE and harms nothing.
+ * A first program, which needs no GPU:  cc first.c $(pkg-config --cflags --libs cukeep)
  *
- * RELEASE. An object's native destructor runs when it has no ids, no dependants and no call in progress, so children
- * go before parents in whatever order the ids are destroyed. Destroy's status speaks of the id alone: it is OK after a
- * reset, a shutdown or a failed destructor. Destroy never prints or aborts. A finalizer calls cukeep_drop instead, which
- * obeys the policy that a handle was adopted with (CUKEEP_RELEASE_*). Destructors must not throw; what they destroy is
- * released after they return.
+ *     #include <cukeep.h>
+ *     #include <stdio.h>
  *
- * THE QUEUE. Without a policy, a queued release runs on a helper thread. Helpers run one destructor at a time, unless
- * one takes 50 ms: its helper is then replaced, up to 16 threads in all. While 256 releases are ready for the helpers,
- * creating a handle, stream, event, allocator or buffer waits for up to 10 ms, whatever its own entry says. After such a
- * wait in which no helper finished a release, no creation waits until one has. Nor does one in a destructor or a
- * callback, or under a hold, and the waiting thread runs no destructor.
+ *     static void close_file(void *file) { fclose((FILE *)file); }
  *
- * RUNTIMES. Every object belongs to a runtime: the process, a device, or one that you name. Foreign code runs only
- * while its runtime is up. After that the object is abandoned: counted, never released, RUNTIME_DOWN to any use.
+ *     int main(void) {
+ *         const cukeep_runtime process = {0};
+ *         cukeep_handle file;
+ *         void *native;
  *
- * EXIT. The gate closes ahead of the vendors' exit handlers. From then on every destroy and free is OK and does
- * nothing, and the rest is EXITING. Nothing is released at exit, and the library cannot be unloaded.
+ *         // cukeep owns the pointer from here on, and the program holds an id.
+ *         if (cukeep_handle_adopt(process, tmpfile(), close_file, 0, &file) != CUKEEP_OK ||
+ *             cukeep_handle_native(file, &native) != CUKEEP_OK) {
+ *             fprintf(stderr, "%s\n", cukeep_last_error());
+ *             return 1;
+ *         }
+ *         fputs("some work\n", (FILE *)native);
  *
- * FORK. A child abandons what it inherited: destroying or freeing it is OK and does nothing, any other use is FORKED.
- * It can create host and adopted objects, and CUDA's only if the parent never used CUDA.
+ *         cukeep_handle_destroy(file);                           // calls close_file
+ *         puts(cukeep_status_name(cukeep_handle_destroy(file))); // only prints CUKEEP_ERROR_STALE
+ *         return 0;
+ *     }
+ *
+ * The rules below hold for every function. The sections after them each cover one subject.
+ *
+ * IDS. A program names an object by a 64-bit id, never by a pointer. Id 0 is null. Whoever is given an id owns it and
+ * destroys it once, and cukeep_clone issues another id for the same object. A second destroy returns STALE and harms
+ * nothing. These comments leave the prefix CUKEEP_ERROR_ out of a status's name.
+ *
+ * RELEASE. To release an object is to run its native destructor. That happens once the object has no id, no dependant
+ * and no call in progress, so children go before their parents in whatever order their ids are destroyed. A destroy
+ * never prints or aborts. Its status is about the id alone, so it is OK after a reset, a shutdown or a failed
+ * destructor. A finalizer calls cukeep_drop instead, which obeys the policy that a handle was adopted with
+ * (CUKEEP_RELEASE_*). A destructor must not throw. Any object that it destroys is released after it returns.
+ *
+ * THE QUEUE. A release that cannot run now is queued. Unless its object has a policy, it then runs on a helper, which
+ * is a thread of cukeep's. Helpers run one destructor at a time. If one takes 50 ms, another helper takes over the
+ * queue, up to 16 threads in all. The queue is bounded: while 256 releases are ready for the helpers, creating a
+ * handle, stream, event, allocator or buffer waits for up to 10 ms, whatever its own comment says. The waiting thread
+ * runs no destructor. If no helper finishes a release in that time, no creation waits again until one has. A creation
+ * never waits in a destructor, in a callback or under a hold (cukeep_hold_create).
+ *
+ * RUNTIMES. Foreign code is any code that cukeep calls, such as a destructor or the driver. A runtime stands for
+ * foreign code that can go away: the process, a device, or one that you create. Every object belongs to a runtime, and
+ * its foreign code runs only while that runtime is up. After that the object is abandoned, which means that it is
+ * counted and never released. Any use of it returns RUNTIME_DOWN.
+ *
+ * EXIT. cukeep stops calling foreign code before the exit handlers of CUDA and its libraries run. From then on, every
+ * destroy and free returns OK and does nothing, and other calls return EXITING. Nothing is released at exit, and the
+ * library cannot be unloaded.
+ *
+ * FORK. A child abandons what it inherited. Destroying or freeing that returns OK and does nothing, and any other use
+ * returns FORKED. The child can create objects on the host and adopt pointers. It can use CUDA only if its parent
+ * never did.
  *
  * THREADS. Any function may be called on any thread. No lock is held while foreign code runs, so destructors and
- * callbacks may call cukeep. A "bounded" wait lasts two seconds unless configured. "Never blocks" means that a call
- * waits for no stream and no other thread's foreign code. Still, a thread's first call, other than an accessor or one
- * that only queues, takes the dynamic loader's lock; and a call on an object that another thread destroys meanwhile
- * may end by releasing it.
+ * callbacks may call cukeep. A "bounded" wait lasts two seconds, or as set by cukeep_set_wait_limit. "Never blocks"
+ * means that a call waits for no stream, and for no foreign code on another thread. That has two exceptions. A thread's
+ * first call takes the dynamic loader's lock, unless it is an accessor or only queues. And if another thread destroys
+ * an object during a call on it, that call may end by releasing the object.
  *
- * ARGUMENTS. Pointers are NULL or valid, and functions can be called until their runtime is down. Outputs come last and
- * are written only on success. Flags 0 is the default. A struct with a struct_size only ever grows. On failure,
- * cukeep_last_error has the cause in words. At most 33,554,431 ids and objects without ids can exist at once.
+ * ARGUMENTS. A pointer must be NULL or valid, and a function must be callable until its runtime is down. Outputs come
+ * last, and are written only on success. Flags of 0 give the default. A struct with a struct_size only ever grows.
+ * After a failure, cukeep_last_error has the cause in words. At most 33,554,431 ids and objects without ids can exist
+ * at once.
  *
- * NOT PROMISED. A native pointer used after its last id is destroyed; memory used on a stream that was never declared;
- * a reset that races with a call; pthread_cancel inside a call; a host so full that cukeep's own records outgrow its
- * reserve of up to 16 MiB. Unless a hold covers it: a capture on a stream that cukeep has never seen, or one that
- * begins while a release is running. A capture that begins while another thread takes that stream's blocks from a pool.
+ * NOT PROMISED. cukeep cannot make these safe:
+ * - a native pointer that is used after its last id is destroyed;
+ * - memory that is used on a stream which was never declared for it;
+ * - a device reset that races with a call, or pthread_cancel inside a call;
+ * - a host so full that cukeep's own records outgrow its reserve of up to 16 MiB;
+ * - a capture on a stream that cukeep has never seen, or one that begins while a release is running, unless a hold
+ *   covers it;
+ * - a capture that begins while another thread takes that stream's blocks from a pool.
  *
  * Generated from src/ffi by `cargo run --example generate`. SPDX-License-Identifier: MIT OR Apache-2.0 */
 
@@ -46,6 +84,56 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ==== Ids and device numbers ====================================================================================== */
+
+/* The host as a device. A device from 0 up is a CUDA ordinal. */
+#define CUKEEP_HOST (-1)
+
+/* Wherever a device is taken: that of the calling thread's current CUDA context at the time of the call, or device 0
+ * if none is current. It is never the host. -2 is CUDA's invalid device, and is refused. */
+#define CUKEEP_CURRENT_DEVICE (-3)
+
+/* Foreign code that can go away: an interpreter, a plugin, a device's context. Null is the process. */
+typedef struct {
+    uint64_t id;
+} cukeep_runtime;
+
+/* A vendor library's handle, or any pointer with a destructor. */
+typedef struct {
+    uint64_t id;
+} cukeep_handle;
+
+/* An in-order queue of work on a device. Null is the default stream of the device that another argument names. */
+typedef struct {
+    uint64_t id;
+} cukeep_stream;
+
+/* A point in a stream. */
+typedef struct {
+    uint64_t id;
+} cukeep_event;
+
+/* A source of memory, or a layer on top of others. */
+typedef struct {
+    uint64_t id;
+} cukeep_allocator;
+
+/* Memory with an id. */
+typedef struct {
+    uint64_t id;
+} cukeep_buffer;
+
+/* While one lives, releases queue. */
+typedef struct {
+    uint64_t id;
+} cukeep_hold;
+
+/* ==== Statuses ==================================================================================================== */
 
 typedef int32_t cukeep_status;
 
@@ -81,47 +169,7 @@ typedef int32_t cukeep_status;
 /* A bug in cukeep, caught. */
 #define CUKEEP_ERROR_INTERNAL 11
 
-/* While one lives, releases queue. */
-typedef struct {
-    uint64_t id;
-} cukeep_hold;
-
-/* Foreign code that can go away: an interpreter, a plugin, a device's context. Null is the process. */
-typedef struct {
-    uint64_t id;
-} cukeep_runtime;
-
-/* A vendor library's handle, or any pointer with a destructor. */
-typedef struct {
-    uint64_t id;
-} cukeep_handle;
-
-/* An in-order queue of work on a device. Null is the default stream of the device that another argument names. */
-typedef struct {
-    uint64_t id;
-} cukeep_stream;
-
-/* Memory with an id. */
-typedef struct {
-    uint64_t id;
-} cukeep_buffer;
-
-/* A source of memory, or a layer on top of others. */
-typedef struct {
-    uint64_t id;
-} cukeep_allocator;
-
-/* A point in a stream. */
-typedef struct {
-    uint64_t id;
-} cukeep_event;
-
-/* The host as a device. A device from 0 up is a CUDA ordinal. */
-#define CUKEEP_HOST (-1)
-
-/* Wherever a device is taken: that of the calling thread's current CUDA context at the time of the call, or device 0
- * if none is current. It is never the host. -2 is CUDA's invalid device, and is refused. */
-#define CUKEEP_CURRENT_DEVICE (-3)
+/* ==== The version, errors, counters and settings ================================================================== */
 
 /* The version of this header. cukeep_version gives the library's, in the form of CUKEEP_VERSION. */
 #define CUKEEP_VERSION_MAJOR 0
@@ -131,81 +179,6 @@ typedef struct {
 #define CUKEEP_VERSION_PATCH 0
 
 #define CUKEEP_VERSION 2000
-
-/* The runtime's objects are never released. */
-#define CUKEEP_SHUTDOWN_ABANDON 0
-
-/* The runtime's objects are released now, children first. */
-#define CUKEEP_SHUTDOWN_RELEASE 1
-
-/* Flags of cukeep_handle_adopt and cukeep_handle_adopt_with, of which at most one may be given. They say where the
- * destructor runs. Without one, a drop queues the release and the destructor runs on any thread.
- *
- * A drop releases now, and the destructor never runs on a thread of cukeep's or the driver's. A release that has to be
- * queued is left to the thread that let the handle go: to its next cukeep_poll, flush, inline drop, cukeep_destroy of
- * a hold, creation of a library's handle, or allocation that runs out of memory. If that thread is not the program's,
- * or has ended, such a call on any thread takes it. */
-#define CUKEEP_RELEASE_INLINE 1
-
-/* As inline on the thread that adopts the handle. On any other, the release is queued for that thread, or abandoned if
- * the thread has ended or another shuts the handle's runtime down. */
-#define CUKEEP_RELEASE_THIS_THREAD 2
-
-/* As inline, but only after a destroy or a releasing shutdown. Of the calls that end the ids of the handle and of its
- * dependants, the last decides: after a drop, cukeep_destroy_later, cukeep_free_later or cukeep_finalize, the handle
- * is abandoned. */
-#define CUKEEP_RELEASE_EXPLICIT 4
-
-/* The stream does not synchronize with CUDA's legacy default stream. No host stream does. */
-#define CUKEEP_STREAM_NON_BLOCKING 1
-
-/* For cukeep_stream_borrow and cukeep_stream_adopt: use the CUDA device that `native` belongs to, which
- * cukeep_get_device then tells. A token belongs to the current context's device, or to `device` if none is current. */
-#define CUKEEP_STREAM_FIND_DEVICE 2
-
-/* For cukeep_stream_borrow, where programs use memory on other streams without declaring it, as PyTorch's may. What is
- * freed on this id serves this id again at once. Any other reuse waits for all the work that the device had at the
- * free, behind an event that a pool records before it grows or trims. That event breaks a capture on a stream that
- * cukeep does not know, and before CUDA 12.5 it is a synchronize. Each such borrow counts as a stream of its own. */
-#define CUKEEP_STREAM_WHOLE_DEVICE 4
-
-/* The event notes the time, for cukeep_event_elapsed. */
-#define CUKEEP_EVENT_TIMING 1
-
-/* A thread that waits for the event sleeps instead of spinning, as it always does for the host's. */
-#define CUKEEP_EVENT_BLOCKING 2
-
-/* Where a buffer lies. The host can read all but CUKEEP_MEMORY_DEVICE. */
-#define CUKEEP_MEMORY_HOST 0
-
-#define CUKEEP_MEMORY_DEVICE 1
-
-#define CUKEEP_MEMORY_PINNED 2
-
-#define CUKEEP_MEMORY_MANAGED 3
-
-/* The callbacks order reuse by the stream that they are given, so `deallocate` need not wait for it. */
-#define CUKEEP_CALLBACK_STREAM_ORDERED 1
-
-/* Keeps the native stack of each allocation. */
-#define CUKEEP_TRACKING_BACKTRACES 1
-
-/* Each new object keeps the native stack that created it, which takes microseconds. */
-#define CUKEEP_DIAGNOSTICS_ORIGINS 1
-
-/* When exit begins, cukeep_describe_leaks is printed to stderr. */
-#define CUKEEP_DIAGNOSTICS_LEAKS 2
-
-/* Each destroy that is STALE is reported on stderr. */
-#define CUKEEP_DIAGNOSTICS_STRICT 4
-
-typedef struct {
-    /* Set this to sizeof(cukeep_vendor_error). */
-    size_t struct_size;
-    /* The driver's, the library's or the destructor's own code; errno for a log; 0 if nothing has failed. */
-    int32_t code;
-    char message[256];
-} cukeep_vendor_error;
 
 /* Counts of objects, not of ids: handles, streams, events, allocators, buffers and cukeep_malloc's allocations.
  * They are exact when no other thread is at work, and start from zero in a forked child. */
@@ -225,46 +198,13 @@ typedef struct {
     uint64_t stale_destroys;
 } cukeep_counters;
 
-/* Runs where the handle's release policy says, and must not throw. */
-typedef void (*cukeep_destructor)(void *native);
-
 typedef struct {
-    /* The largest size that goes to this bin. */
-    size_t size;
-    cukeep_allocator allocator;
-} cukeep_bin;
-
-/* In bytes. */
-typedef struct {
-    /* Set this to sizeof(cukeep_pool_usage). */
+    /* Set this to sizeof(cukeep_vendor_error). */
     size_t struct_size;
-    /* With the freed blocks that a CUDA graph keeps. */
-    uint64_t in_use;
-    uint64_t reserved;
-    /* Costs a search among the free blocks, which a `struct_size` that ends before this field saves. */
-    uint64_t largest_free;
-} cukeep_pool_usage;
-
-typedef struct {
-    void *pointer;
-    size_t size;
-} cukeep_allocation;
-
-/* In a scope, a current figure is negative if more was freed than allocated. */
-typedef struct {
-    /* Set this to sizeof(cukeep_statistics). */
-    size_t struct_size;
-    int64_t current_bytes;
-    int64_t peak_bytes;
-    int64_t total_bytes;
-    int64_t current_count;
-    int64_t peak_count;
-    int64_t total_count;
-} cukeep_statistics;
-
-#ifdef __cplusplus
-extern "C" {
-#endif // __cplusplus
+    /* The driver's, the library's or the destructor's own code; errno for a log; 0 if nothing has failed. */
+    int32_t code;
+    char message[256];
+} cukeep_vendor_error;
 
 /* The library's version: major * 1000000 + minor * 1000 + patch. */
 uint32_t cukeep_version(void);
@@ -298,6 +238,8 @@ cukeep_status cukeep_set_wait_hook(int32_t (*hook)(void));
 /* 1 once exit has begun, else 0. The answer can change at any moment: to call a runtime safely, use
  * cukeep_runtime_enter. */
 int32_t cukeep_is_exiting(void);
+
+/* ==== Ids of any kind: destroying, cloning, dependencies and holds ================================================ */
 
 /* Destroys an id of any kind, and releases whatever it was the last to keep alive. OK the first time, then STALE;
  * INVALID_ID for what was never issued. Blocks for as long as the destructors do. Releases are queued instead
@@ -352,6 +294,14 @@ cukeep_status cukeep_hold_create(cukeep_hold *out);
 /* cukeep_destroy for a hold. */
 cukeep_status cukeep_hold_destroy(cukeep_hold hold);
 
+/* ==== Runtimes ==================================================================================================== */
+
+/* The runtime's objects are never released. */
+#define CUKEEP_SHUTDOWN_ABANDON 0
+
+/* The runtime's objects are released now, children first. */
+#define CUKEEP_SHUTDOWN_RELEASE 1
+
 /* Names something whose code can go away, such as an interpreter or a plugin. The caller owns the id, and `name` is
  * copied. There are no flags yet. Never blocks. */
 cukeep_status cukeep_runtime_create(const char *name, uint32_t flags, cukeep_runtime *out);
@@ -384,6 +334,8 @@ cukeep_status cukeep_runtime_enter(cukeep_runtime runtime);
  * exit. Never blocks. */
 cukeep_status cukeep_runtime_leave(cukeep_runtime runtime);
 
+/* ==== Devices ===================================================================================================== */
+
 /* The number of CUDA devices: OK and 0 without a driver. Loads the driver, which can take seconds, and after which
  * a forked child cannot use CUDA. Creates no context. */
 cukeep_status cukeep_device_count(int32_t *out);
@@ -400,6 +352,29 @@ cukeep_status cukeep_device_check(int32_t device);
 /* Gives back all that a device keeps idle: returned handles and streams, and the idle chunks of every pool. Blocks
  * and queues as cukeep_allocator_trim does. */
 cukeep_status cukeep_device_trim(int32_t device);
+
+/* ==== Handles: those of the vendor libraries, and adopted pointers ================================================ */
+
+/* Flags of cukeep_handle_adopt and cukeep_handle_adopt_with, of which at most one may be given. They say where the
+ * destructor runs. Without one, a drop queues the release and the destructor runs on any thread.
+ *
+ * A drop releases now, and the destructor never runs on a thread of cukeep's or the driver's. A release that has to be
+ * queued is left to the thread that let the handle go: to its next cukeep_poll, flush, inline drop, cukeep_destroy of
+ * a hold, creation of a library's handle, or allocation that runs out of memory. If that thread is not the program's,
+ * or has ended, such a call on any thread takes it. */
+#define CUKEEP_RELEASE_INLINE 1
+
+/* As inline on the thread that adopts the handle. On any other, the release is queued for that thread, or abandoned if
+ * the thread has ended or another shuts the handle's runtime down. */
+#define CUKEEP_RELEASE_THIS_THREAD 2
+
+/* As inline, but only after a destroy or a releasing shutdown. Of the calls that end the ids of the handle and of its
+ * dependants, the last decides: after a drop, cukeep_destroy_later, cukeep_free_later or cukeep_finalize, the handle
+ * is abandoned. */
+#define CUKEEP_RELEASE_EXPLICIT 4
+
+/* Runs where the handle's release policy says, and must not throw. */
+typedef void (*cukeep_destructor)(void *native);
 
 /* Creates a handle of "cublas", "cublaslt", "cusolver" (dense), "cusparse", "curand" (the default generator), "cufft"
  * (an empty plan), "cudnn", "cutensor", "custatevec" or "cutensornet". The caller owns the id. Blocks: it first runs
@@ -481,6 +456,21 @@ cukeep_status cukeep_handle_set_allocator(cukeep_handle handle, cukeep_allocator
  * loaded from elsewhere. Both strings stay the caller's. Never blocks. */
 cukeep_status cukeep_library_set_path(const char *library, const char *path);
 
+/* ==== Streams ===================================================================================================== */
+
+/* The stream does not synchronize with CUDA's legacy default stream. No host stream does. */
+#define CUKEEP_STREAM_NON_BLOCKING 1
+
+/* For cukeep_stream_borrow and cukeep_stream_adopt: use the CUDA device that `native` belongs to, which
+ * cukeep_get_device then tells. A token belongs to the current context's device, or to `device` if none is current. */
+#define CUKEEP_STREAM_FIND_DEVICE 2
+
+/* For cukeep_stream_borrow, where programs use memory on other streams without declaring it, as PyTorch's may. What is
+ * freed on this id serves this id again at once. Any other reuse waits for all the work that the device had at the
+ * free, behind an event that a pool records before it grows or trims. That event breaks a capture on a stream that
+ * cukeep does not know, and before CUDA 12.5 it is a synchronize. Each such borrow counts as a stream of its own. */
+#define CUKEEP_STREAM_WHOLE_DEVICE 4
+
 /* Creates a stream. The caller owns the id. `priority` is CUDA's: 0 is the default and lower runs sooner; the host
  * ignores it. Does not block. */
 cukeep_status cukeep_stream_create(int32_t device, uint32_t flags, int32_t priority, cukeep_stream *out);
@@ -533,6 +523,14 @@ cukeep_status cukeep_stream_copy(cukeep_stream stream, void *destination, const 
 /* Sets `size` bytes to `value` in the stream's order. The range must stay valid until then. Does not block. */
 cukeep_status cukeep_stream_fill(cukeep_stream stream, void *destination, uint8_t value, size_t size);
 
+/* ==== Events ====================================================================================================== */
+
+/* The event notes the time, for cukeep_event_elapsed. */
+#define CUKEEP_EVENT_TIMING 1
+
+/* A thread that waits for the event sleeps instead of spinning, as it always does for the host's. */
+#define CUKEEP_EVENT_BLOCKING 2
+
 /* Creates an event, which counts as done until it is recorded. The caller owns the id. Does not block. */
 cukeep_status cukeep_event_create(int32_t device, uint32_t flags, cukeep_event *out);
 
@@ -561,6 +559,17 @@ cukeep_status cukeep_event_query(cukeep_event event, int32_t *done);
 
 /* The time between two events made with CUKEEP_EVENT_TIMING. BUSY unless both are recorded and done. Never blocks. */
 cukeep_status cukeep_event_elapsed(cukeep_event start, cukeep_event end, float *milliseconds);
+
+/* ==== Buffers and raw allocations ================================================================================= */
+
+/* Where a buffer lies. The host can read all but CUKEEP_MEMORY_DEVICE. */
+#define CUKEEP_MEMORY_HOST 0
+
+#define CUKEEP_MEMORY_DEVICE 1
+
+#define CUKEEP_MEMORY_PINNED 2
+
+#define CUKEEP_MEMORY_MANAGED 3
 
 /* Allocates memory, 256-byte aligned, for use in the order of `stream`. The caller owns the id, and the buffer keeps
  * its allocator and stream alive. Size 0 gives NULL data.
@@ -620,6 +629,17 @@ cukeep_status cukeep_use_on(void *pointer, cukeep_stream stream);
  * a request that can never fit, or once `runtime` is down. It is kept loaded or refused as a destructor is. `context`
  * stays the caller's. Does not block, so a hook that has been replaced may still be running. */
 cukeep_status cukeep_set_out_of_memory_hook(cukeep_runtime runtime, void (*hook)(void *context), void *context);
+
+/* ==== Sources of memory, pools, and the default allocator ========================================================= */
+
+/* The callbacks order reuse by the stream that they are given, so `deallocate` need not wait for it. */
+#define CUKEEP_CALLBACK_STREAM_ORDERED 1
+
+typedef struct {
+    /* The largest size that goes to this bin. */
+    size_t size;
+    cukeep_allocator allocator;
+} cukeep_bin;
 
 /* The device's plain memory: cuMemAlloc, or the C library's on the host.
  *
@@ -712,6 +732,11 @@ cukeep_status cukeep_device_set_allocator(int32_t device, cukeep_allocator alloc
  * memory. Only a percentage touches the device. */
 cukeep_status cukeep_parse_size(int32_t device, const char *text, size_t *out);
 
+/* ==== Adaptors: allocators that add one thing to another allocator ================================================ */
+
+/* Keeps the native stack of each allocation. */
+#define CUKEEP_TRACKING_BACKTRACES 1
+
 /* Refuses, as OUT_OF_MEMORY, to have more than `limit` bytes outstanding. All sizes are rounded up to 256. */
 cukeep_status cukeep_allocator_create_limiting(cukeep_allocator upstream, size_t limit, cukeep_allocator *out);
 
@@ -746,6 +771,36 @@ cukeep_status cukeep_allocator_create_prefetch(cukeep_allocator upstream, cukeep
 
 /* Allocates from `to` when `upstream` is out of memory. */
 cukeep_status cukeep_allocator_create_fallback(cukeep_allocator upstream, cukeep_allocator to, cukeep_allocator *out);
+
+/* ==== What allocators can tell ==================================================================================== */
+
+/* In bytes. */
+typedef struct {
+    /* Set this to sizeof(cukeep_pool_usage). */
+    size_t struct_size;
+    /* With the freed blocks that a CUDA graph keeps. */
+    uint64_t in_use;
+    uint64_t reserved;
+    /* Costs a search among the free blocks, which a `struct_size` that ends before this field saves. */
+    uint64_t largest_free;
+} cukeep_pool_usage;
+
+/* In a scope, a current figure is negative if more was freed than allocated. */
+typedef struct {
+    /* Set this to sizeof(cukeep_statistics). */
+    size_t struct_size;
+    int64_t current_bytes;
+    int64_t peak_bytes;
+    int64_t total_bytes;
+    int64_t current_count;
+    int64_t peak_count;
+    int64_t total_count;
+} cukeep_statistics;
+
+typedef struct {
+    void *pointer;
+    size_t size;
+} cukeep_allocation;
 
 /* The usage of a pool, an arena or a fixed-size allocator. Never blocks.
  *
@@ -791,6 +846,17 @@ cukeep_status cukeep_allocator_flush_log(cukeep_allocator allocator);
  * write is left for cukeep_allocator_flush_log to report. */
 cukeep_status cukeep_allocator_unbuffer_log(cukeep_allocator allocator);
 
+/* ==== Labels, snapshots and leak checks =========================================================================== */
+
+/* Each new object keeps the native stack that created it, which takes microseconds. */
+#define CUKEEP_DIAGNOSTICS_ORIGINS 1
+
+/* When exit begins, cukeep_describe_leaks is printed to stderr. */
+#define CUKEEP_DIAGNOSTICS_LEAKS 2
+
+/* Each destroy that is STALE is reported on stderr. */
+#define CUKEEP_DIAGNOSTICS_STRICT 4
+
 /* Sets the process's CUKEEP_DIAGNOSTICS_* flags. They start as the variable CUKEEP_DIAGNOSTICS says, or as 0, with
  * which cukeep prints nothing. Never blocks. */
 cukeep_status cukeep_set_diagnostics(uint32_t flags);
@@ -831,7 +897,7 @@ cukeep_status cukeep_why_alive(uint64_t id, char *text, size_t capacity, size_t 
 cukeep_status cukeep_describe_leaks(cukeep_handle since, char *text, size_t capacity, size_t *length);
 
 #ifdef __cplusplus
-}  // extern "C"
-#endif  // __cplusplus
+}
+#endif
 
-#endif  /* CUKEEP_H */
+#endif

@@ -18,20 +18,26 @@ fn generate(root: &Path, adjust: impl FnOnce(&mut Config)) -> String {
     String::from_utf8(text).expect("the declarations are UTF-8")
 }
 
+fn read(root: &Path, file: &str) -> String {
+    fs::read_to_string(root.join(file)).unwrap_or_else(|error| panic!("{file}: {error}"))
+}
+
 fn header(root: &Path) -> String {
-    let text = tidy_comments(&generate(root, |_| ()));
+    let text = generate(root, |_| ());
     let bracket = |line: &str| match line.split_once(" -").filter(|_| line.starts_with("#define ")) {
         Some((start, number)) => format!("{start} (-{number})\n"),
         None => format!("{line}\n"),
     };
-    statuses_and_ids_first(&text).lines().map(bracket).collect()
+    let sections: String = in_sections(root, &tidy_comments(&text)).lines().map(bracket).collect();
+    let quote = |line| format!(" *     {line}").trim_end().to_owned() + "\n";
+    let program: String = read(root, "examples/c/first.c").lines().map(quote).collect();
+    read(root, "src/ffi/cukeep.h.in").replace("@FIRST_PROGRAM@\n", &program).replace("@SECTIONS@\n", &sections)
 }
 
 /// Declarations alone, without comments or blank lines.
 fn bare(root: &Path, language: Language) -> String {
     let text = generate(root, |config| {
-        (config.language, config.documentation, config.cpp_compat) = (language, false, false);
-        (config.header, config.include_guard, config.sys_includes) = (None, None, Vec::new());
+        (config.language, config.documentation) = (language, false);
         config.cython.header = Some(r#""cukeep.h" nogil"#.into());
     });
     text.lines().filter(|line| !line.trim().is_empty()).map(|line| format!("{line}\n")).collect()
@@ -196,15 +202,33 @@ fn rust_variable(variable: &str) -> (String, String) {
     (name.trim_start_matches('*').into(), pointers.concat() + &value)
 }
 
-/// cbindgen orders types by first use, and separates the statuses from the other constants.
-fn statuses_and_ids_first(text: &str) -> String {
-    let mut blocks: Vec<_> = text.split("\n\n").collect();
-    let first = blocks.iter().position(|block| block.contains("#include")).expect("the header has includes") + 1;
-    blocks[first..].sort_by_key(|block| {
-        let marks = ["int32_t cukeep_status;", "#define CUKEEP_OK", "#define CUKEEP_ERROR", "{\n    uint64_t id;"];
-        marks.iter().position(|mark| block.contains(mark)).unwrap_or(marks.len())
-    });
-    blocks.join("\n\n")
+/// cbindgen orders declarations by their kind. This gives each public module of `src/ffi` a section instead, with the
+/// first sentence of the module's comment as its title, and its declarations in the order of the source.
+fn in_sections(root: &Path, text: &str) -> String {
+    let mut blocks: Vec<_> = text.trim().split("\n\n").collect();
+    let mut sections = String::new();
+    for module in read(root, "src/ffi/mod.rs").lines().filter_map(|line| line.strip_prefix("pub mod ")) {
+        let source = read(root, &format!("src/ffi/{}.rs", module.trim_end_matches(';')));
+        let (title, _) = source.trim_start_matches("//! ").split_once('.').expect("the module has a comment");
+        sections += &format!("/* {:=<114} */\n\n", format!("==== {title} "));
+        for name in source.lines().filter(|line| line.starts_with("pub ")).filter_map(exported_name) {
+            let position = blocks.iter().position(|block| declares(block, name));
+            sections += &format!("{}\n\n", blocks.remove(position.unwrap_or_else(|| panic!("{name} is unused"))));
+        }
+    }
+    assert!(blocks.is_empty(), "these are in no public module of src/ffi: {blocks:?}");
+    sections
+}
+
+fn exported_name(line: &str) -> Option<&str> {
+    let mut words = line.split(|character: char| !character.is_alphanumeric() && character != '_');
+    words.find(|word| word.to_lowercase().starts_with("cukeep_"))
+}
+
+fn declares(block: &str, name: &str) -> bool {
+    let code = block.strip_prefix("/*").and_then(|rest| rest.split_once("*/")).map_or(block, |(_, code)| code);
+    let marks = [format!("#define {name} "), format!("{name}("), format!("(*{name})")];
+    code.ends_with(&format!(" {name};")) || marks.iter().any(|mark| code.contains(mark))
 }
 
 /// cbindgen gives a comment's opener and closer a line each, which would double the header's length.

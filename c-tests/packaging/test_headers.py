@@ -1,7 +1,9 @@
 """The headers compile cleanly, and the C++ one refuses what would lose or mistake an id."""
 
+import re
+
 import pytest
-from packagetest import CC, CXX, ROOT, attempt
+from packagetest import BUILD, CC, CXX, ROOT, attempt, run
 
 # -I and not -isystem, which CMake uses for imported targets and which hides warnings.
 FLAGS = [
@@ -26,6 +28,14 @@ def compile_text(standard, text):
 def test_c_header_is_clean_alone_and_twice(standard):
     result = compile_text(standard, "#include <cukeep.h>\n" * 2 + "int main(void) { return cukeep_flush(); }\n")
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_first_program_in_the_header_runs(tmp_path):
+    program = "".join(re.findall(r"^ \*     (.*\n)", (ROOT / "include/cukeep.h").read_text(), re.MULTILINE))
+    assert compile_text("c99", program).stderr == ""
+    library = [f"-L{BUILD / 'lib'}", "-lcukeep", f"-Wl,-rpath,{BUILD / 'lib'}"]
+    run(*CC, "-I", ROOT / "include", "-xc", "-", *library, "-o", tmp_path / "first", input=program)
+    assert run(tmp_path / "first") == "CUKEEP_ERROR_STALE\n"
 
 
 @pytest.mark.parametrize("standard", ["c++17", "c++20"])

@@ -1,4 +1,4 @@
-//! Allocators that add one thing to an upstream.
+//! Adaptors: allocators that add one thing to another allocator.
 
 use std::ffi::{c_char, c_void};
 

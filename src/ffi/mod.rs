@@ -1,5 +1,5 @@
 //! The C ABI, one file per noun. An export checks, converts, calls and returns. Its doc comment is its entry in
-//! `cukeep.h`, where the modules appear in the order below.
+//! `cukeep.h`, where each public module is a section, in the order below. `cukeep.h.in` has the rest of that header.
 //!
 //! Every export is `unsafe` for the one reason given at the top of that header: pointers must be valid.
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]

@@ -1,4 +1,4 @@
-//! What can be done to an id of any kind.
+//! Ids of any kind: destroying, cloning, dependencies and holds.
 
 use std::ffi::c_void;
 use std::time::Duration;

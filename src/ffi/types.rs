@@ -1,4 +1,4 @@
-//! The id types.
+//! Ids and device numbers.
 
 use crate::device;
 use crate::table::{Id, Kind};
