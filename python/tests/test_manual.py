@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import re
 import shlex
@@ -20,6 +21,8 @@ pytestmark = pytest.mark.xdist_group("manual")
 
 EXAMPLES = ROOT / "examples"
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+# These need no row in the README's table.
+GUIDES = ["CHANGELOG.md", "CONTRIBUTING.md", "benches/README.md", "c-tests/README.md"]
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 
 CODE = {"c": ".c", "cpp": ".cpp", "cython": ".pyx", "python": ".py"}
@@ -31,8 +34,8 @@ RUN_ELSEWHERE = {
     "js": "examples/node/main.js",
 }
 OUTPUT = {"console", "text"}
-# Commands and a grammar, which are quoted from nothing.
-UNCHECKED = {"cmake", "ebnf", "sh"}
+# Commands, which are quoted from nothing.
+UNCHECKED = {"cmake", "sh"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ def violation(kind):
 RUNS = [
     Example("c/allocators.c"),
     Example("c/diagnostics.c", diagnostics="leaks,strict", complaint=r"(cukeep: .*\n(  .*\n)+){2}"),
+    Example("c/main.c"),
     Example("cpp/adopt.cpp"),
     Example("cpp/decode_loop.cpp"),
     Example("cpp/main.cpp"),
@@ -128,10 +132,9 @@ def result_of(example: Example, folder: Path):
 
 
 def steady(output: str) -> str:
-    """Without what differs between runs: ids and addresses, times, and the numbers of processes and threads."""
+    """Without what differs between runs: ids and addresses, times, and the numbers of threads."""
     output = re.sub(r"0x[1-9a-f][0-9a-f]{2,}", "0x", output)
-    output = re.sub(r"^\d+,\d\d:\d\d:\d\d\.\d{6},", "thread,time,", output, flags=re.MULTILINE)
-    return re.sub(r'"process":\d+', '"process":', output)
+    return re.sub(r"^\d+,\d\d:\d\d:\d\d\.\d{6},", "thread,time,", output, flags=re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -154,11 +157,6 @@ def is_excerpt(block: str, text: str) -> bool:
     return any(textwrap.dedent("".join(lines[start : start + length])) == block for start in range(len(lines)))
 
 
-def unordered(snapshot: str) -> set[str]:
-    """A snapshot's lines. Its objects come in any order."""
-    return {line.rstrip(",") for line in snapshot.splitlines()}
-
-
 def unfounded(page: str, outputs: list[str]) -> list[str]:
     """The page's blocks that are not whole, consecutive lines of an example or of its output."""
     found = []
@@ -171,8 +169,6 @@ def unfounded(page: str, outputs: list[str]) -> list[str]:
             is_founded = is_excerpt(block, (ROOT / RUN_ELSEWHERE[language]).read_text())
         elif language in OUTPUT:
             is_founded = any(is_excerpt(steady(block), output) for output in outputs)
-        elif language == "json":
-            is_founded = any(unordered(steady(block)) <= unordered(output) for output in outputs)
         else:
             is_founded = language in UNCHECKED
         if not is_founded:
@@ -207,7 +203,6 @@ def test_each_block_is_quoted_from_an_example_or_its_output(page, outputs):
         ("text", "the view still reads 42", True),
         ("text", "the view still reads 43", False),
         ("text", "the view still", False),
-        ("json", '{"format":"cukeep-snapshot","version":2}', False),
     ],
 )
 def test_the_check_of_blocks_can_fail(language, block, is_founded, outputs):
@@ -228,6 +223,13 @@ def test_what_the_readme_says_of_cuda_core(kind, mistake):
     assert result.returncode == 0 and f"{kind}: cuStreamDestroy" in result.stderr and "CUDAWarning" in result.stderr
 
 
+def test_the_snapshots_format_names_each_field(folder):
+    result_of(Example("python/diagnostics.py"), folder)
+    snapshot = json.loads((folder / "snapshot.json").read_text())
+    section = (ROOT / "docs/diagnostics.md").read_text().partition("### The snapshot format")[2]
+    assert [field for field in [*snapshot, *snapshot["objects"][0]] if f"`{field}`" not in section] == []
+
+
 def prose(page: Path) -> str:
     return FENCED.sub("", page.read_text())
 
@@ -237,7 +239,7 @@ def anchors(page: Path) -> set[str]:
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES + GUIDES)
 def test_each_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(ROOT / page)):
         target = (ROOT / page).parent / file if file else ROOT / page
@@ -249,12 +251,12 @@ def test_the_readme_lists_each_page():
     assert [page for page in PAGES[1:] if f"({page})" not in table] == []
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES + GUIDES)
 def test_each_name_exists(page):
     text = prose(ROOT / page)
     declared = set(re.findall(r"\w+", (ROOT / "include/cukeep.h").read_text()))
-    # CMake's target, and the C++ headers.
-    others = {"cukeep_library", "cukeep_pmr", "cukeep_rmm"}
+    # The C++ headers.
+    others = {"cukeep_pmr", "cukeep_rmm"}
     assert set(re.findall(r"`(cukeep_[a-z_]*[a-z])\b", text)) - declared - others == set()
     modules = {path.stem for path in (SITE / "cukeep").iterdir()}
     exported = set(re.findall(r'"(\w+)",', (SITE / "cukeep/__init__.py").read_text()))
