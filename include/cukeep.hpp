@@ -261,6 +261,9 @@ private:
 // Takes ownership of a pointer or an integer, unless it throws. `destructor` is anything that can be called with it,
 // and is kept until then. Its result is ignored. If it throws, the release counts as failed, with the code -1. `policy`
 // is 0 or one of CUKEEP_RELEASE_*.
+//
+// The callable and its captures leak if the handle is abandoned, or is detached by the C function. The module that
+// calls adopt stays loaded, but not a library that you opened with dlopen to find the destructor.
 template <class Native, class Destructor, class = detail::if_adoptable<Native, Destructor>>
 [[nodiscard]] adopted<Native> adopt(Native native, Destructor destructor, cukeep_runtime inside = {},
                                     std::uint32_t policy = 0) {

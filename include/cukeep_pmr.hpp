@@ -5,6 +5,8 @@
 //
 // The memory can be used as soon as it is allocated, and must be idle when it is deallocated, as with any resource.
 // At exit and in a forked child, deallocating does nothing and allocating throws.
+//
+// It serves any alignment, and running out is std::bad_alloc.
 #ifndef CUKEEP_PMR_HPP
 #define CUKEEP_PMR_HPP
 

@@ -4,6 +4,8 @@
 //     rmm::mr::set_current_device_resource(memory); // before RMM 26.06: &memory, which must stay alive
 //
 //     cukeep::allocator upstream = cukeep::from_rmm(0, rmm::mr::cuda_memory_resource{});
+//
+// With RMM 26.04 and 26.06 this header compiles, and nothing has run. RMM 26.10 needs C++20.
 #ifndef CUKEEP_RMM_HPP
 #define CUKEEP_RMM_HPP
 
@@ -58,6 +60,9 @@ namespace cukeep {
 // RMM lets a stream die before what was allocated on it, so no allocation may depend on the caller's stream. Each is
 // made on a shadow instead: a stream of our own, tied to the caller's by events. A stream's address only chooses the
 // shadow, so that it gets its own blocks back; if the address is reused, the events still order everything.
+//
+// Off the default stream, that costs an event for each call while the stream is busy. After deallocating older memory
+// during a capture, call cukeep_flush before you destroy that stream.
 class rmm_resource final : public detail::rmm_base<rmm_resource> {
 public:
     explicit rmm_resource(std::int32_t device) : rmm_resource(make<cukeep_device_get_allocator>(device).get()) {}

@@ -1,5 +1,10 @@
 # libcukeep_shim.so and libcukeep_shim_static.a, beside libcukeep.so.1, and the targets cukeep::shim and
 # cukeep::shim_static. They need no CUDA header.
+#
+# Link the shim into the program, or into the module that dlopen is given: as a library's dependency it may load after
+# CUDA, and do nothing. The flags for a static runtime, with GNU ld, gold or lld, are -Xlinker @cukeep_shim_static.rsp
+# -lcukeep_shim_static -lcukeep_shim, ahead of CUDA's libraries. Such a program still needs the shim and libcukeep.so.1
+# at run time.
 
 include(generate.cmake)
 set(wrap_options "${cukeep_library_dir}/cukeep_shim_static.rsp")

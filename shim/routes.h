@@ -1,4 +1,13 @@
-/* Finds the function that a caller would have reached without the shim, and remembers it for the caller's module. */
+/* Finds the function that a caller would have reached without the shim, and remembers it for the caller's module.
+ *
+ * The exports have NVIDIA's ELF versions, so a caller built for libcudart.so.12 reaches that one while .13 is loaded
+ * too. The search covers RTLD_LOCAL libraries, and chooses among several as the loader does.
+ *
+ * Two copies of one version are chosen between by the return address, which has two gaps. A tail call counts as a call
+ * from the module that it returns to, and goes to the first copy loaded if that module links neither. And a module
+ * loaded at an unloaded one's address keeps that one's copy until the next library handle is created.
+ *
+ * Without CUDA, dlsym finds none of the exports. A weak reference does bind to one, and gets "not initialized". */
 #ifndef CUKEEP_SHIM_ROUTES_H
 #define CUKEEP_SHIM_ROUTES_H
 

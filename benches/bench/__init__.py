@@ -1,1 +1,1 @@
-"""Measures cukeep beside its peers. scripts/bench builds what this runs, and docs/performance.md has the method."""
+"""Measures cukeep beside its peers. scripts/bench builds what this runs, and benches/README.md has the method."""

@@ -2,7 +2,7 @@
 
     python benches/traces/record.py
 
-It needs a CUDA build of PyTorch, transformers and torchvision. docs/performance.md says how the stored logs were
+It needs a CUDA build of PyTorch, transformers and torchvision. benches/README.md says how the stored logs were
 made, which was without a GPU.
 """
 

@@ -9,6 +9,9 @@ cdef class CallbackAllocator(Allocator):
     """Memory from allocate(size, stream), given back through deallocate(pointer, size, stream).
 
     Pointers and native streams are integers. None, 0 or a MemoryError from allocate is out of memory.
+
+    Any other exception from allocate is raised by the Buffer(...) that caused it. The callbacks are let go after the
+    last atexit function. If only they own the memory, it goes then too, so do not read it from a __del__ at shutdown.
     """
 
     def __init__(self, allocate, deallocate, int32_t device=0, *, bint stream_ordered=False):
@@ -114,7 +117,10 @@ cdef uintptr_t hook_token = keep(None)
 
 
 def set_out_of_memory_hook(hook):
-    """Sets the process's one hook for when memory runs out, such as gc.collect. None removes it."""
+    """Sets the process's one hook for when memory runs out, such as gc.collect. None removes it.
+
+    There is none by default. An exception from the hook is raised by the Buffer(...) that caused it.
+    """
     if hook is None:
         check(cukeep_set_out_of_memory_hook(cukeep_runtime(0), NULL, NULL))
     else:

@@ -9,6 +9,14 @@ cdef class Buffer(Object):
     """Memory for use in the order of a stream. It keeps its allocator and its stream alive.
 
     Without an allocator it comes from the default one of the stream's device, or of device 0.
+
+    A drop gives a pool's block back at once. It leaves the free to another thread if the allocator has no pool or has a
+    log, or if another thread is inside the pool; close() does not. After use_on(), the free waits for that stream too.
+
+    A view keeps the memory until it is released, a DLPack tensor until its deleter runs, and a consumer of
+    __cuda_array_interface__ until this object is collected. numpy.ndarray(buffer=...) releases its view and keeps the
+    pointer, so give it memoryview(buffer). No view survives a device reset or a releasing shutdown. Managed memory that
+    the host has viewed is not reused until its stream has passed the free.
     """
 
     # A clone for the consumers of __cuda_array_interface__, who keep this object and never say when they are done.
@@ -133,7 +141,11 @@ cdef class Buffer(Object):
         return device.device_type, device.device_id
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        """Exports the bytes as one dimension of uint8, ordered after the work given so far to the buffer's stream."""
+        """Exports the bytes as one dimension of uint8, ordered after the work given so far to the buffer's stream.
+
+        Without `stream`, it waits for that work if the host can read the memory. The free waits for a consumer's
+        default stream. Declare any other stream with use_on().
+        """
         if copy:
             raise BufferError("a Buffer is exported in place, never as a copy")
         return export_dlpack(self.clone(), stream, max_version is not None and max_version[0] >= 1, dl_device)

@@ -3,6 +3,9 @@
 # C gives no signal for that, so Python counts the owners of each explicit object and of whatever depends on one.
 # Without explicit objects there are no accounts, and nothing here is called. Nor is it once the interpreter is
 # ending: there is no warning then, and a daemon thread may have been stopped with the accounts' lock.
+#
+# The accounts see Python's owners, and the dependants from `parents` and depend(). They do not see ids that C holds, or
+# a buffer's hold on its stream.
 
 cdef extern from "Python.h":
     int PyErr_WarnEx(object category, const char *message, Py_ssize_t stack_level) except -1

@@ -63,7 +63,17 @@ cdef class Handle(Object):
 
     @classmethod
     def adopt(cls, native, destructor, *, parents=(), runtime=None, release="background"):
-        """cukeep.adopt(), which makes an instance of this class without calling its __init__."""
+        """cukeep.adopt(), which makes an instance of this class without calling its __init__.
+
+        A Python callable, a ctypes or cffi callback and a function of a PyDLL run with the GIL, and belong to
+        interpreter_runtime() as well as to `runtime`. A library's function runs without it, also in an inline drop.
+        Prefer that beside a busy thread: an inline drop with a Python destructor takes the GIL back twice more than
+        __del__ would.
+
+        A destructor may refer to its own handle. When such a cycle is collected, the handle is closed and the other
+        objects in it are finalized before the destructor runs. The cycle is not collected while it holds an open clone
+        of the handle, nor if the handle is of a subclass that has no __dict__.
+        """
         cdef PyObject *kind = NULL if cls is Handle else <PyObject *>cls
         cdef uint32_t flags = flags_of(<PyObject *>release)
         return adopt_as(

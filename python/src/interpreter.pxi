@@ -183,5 +183,15 @@ cdef class Keeper(Object):
 
 
 def interpreter_runtime():
-    """The runtime of whatever enters this interpreter. An atexit function shuts it down, abandoning its objects."""
+    """The runtime of whatever enters this interpreter. An atexit function shuts it down, abandoning its objects.
+
+    Other objects work until the process exits, but no helper thread starts their destructors any more, since those
+    might call back into Python. An inline drop, close() and flush() still do.
+
+    Daemon threads and older atexit functions may go on. They can still adopt, read and close a handle with a Python
+    destructor, which is abandoned. An enqueued function is not called, and a new CallbackAllocator never frees. Any
+    other use of an abandoned object raises RuntimeDownError, which ends a thread silently.
+
+    A forked child gets a runtime of its own.
+    """
     return Runtime.from_id(interpreter())

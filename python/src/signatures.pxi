@@ -27,6 +27,9 @@ cdef class Destructor:
 
     With `by_address` it is given the address of the pointer. `before` or `after` is a second argument: an integer, a
     pointer, or a Handle, Stream or Event, which becomes a parent. With `check`, a result other than 0 is a failure.
+
+    A failure counts in get_counters().failed, and the first is kept for get_first_vendor_error(). One Destructor serves
+    any number of handles, and its function's library stays loaded until the process ends.
     """
 
     cdef NativeCall call

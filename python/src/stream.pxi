@@ -129,7 +129,10 @@ cdef class Stream(Object):
         check(status)
 
     def enqueue(self, function, /, *arguments):
-        """Calls function(*arguments) on another thread, in the stream's order. It may make no CUDA call."""
+        """Calls function(*arguments) on another thread, in the stream's order. It may make no CUDA call.
+
+        Nor may the finalizers of the function and its arguments, which are let go on that thread.
+        """
         need_callable(function)
         cdef cukeep_stream stream = cukeep_stream(self.open_id())
         if interpreter_has_ended:
@@ -146,6 +149,14 @@ cdef class Stream(Object):
         """Copies in the stream's order. The size defaults to the source's.
 
         Each side is a Buffer, an address, or an object with the buffer protocol, which is kept until the copy is done.
+
+        An address is neither checked for its size nor kept. An integer or a pointer is an address even if it has the
+        buffer protocol, as c_void_p does. But a c_uint64 is eight bytes of memory, so give a CUdeviceptr as its
+        `value`.
+
+        A kept object must be C-contiguous, and cannot be resized or closed. It is let go when synchronize() returns or
+        query() is true, or else some milliseconds after the copy. After a reset, or once the interpreter is ending, it
+        is kept for good.
         """
         cdef cukeep_stream stream = cukeep_stream(self.open_id())
         cdef Range to = Range(destination, "destination", True), start = Range(source, "source", False)

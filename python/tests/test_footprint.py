@@ -9,7 +9,7 @@ from replaytest import figures, replay, save
 
 TRACES = ROOT / "benches/traces"
 RECORDED = json.loads((TRACES / "pytorch.json").read_text())
-# As multiples of the peak of live bytes. docs/performance.md states them.
+# As multiples of the peak of live bytes. benches/README.md states them.
 BOUNDS = {"transformer-varying": 1.2, "transformer-generating": 1.25, "resnet-repeating": 1.15}
 
 

@@ -29,6 +29,10 @@
 //! This crate links `libcukeep.so.1`, so it shares its objects with the process's Python and C++ code. The build
 //! finds the library in `CUKEEP_LIB_DIR` or through pkg-config, and the program finds it as it would any other. The
 //! library's header, `cukeep.h`, is the reference for when a call blocks or fails. [`sys`] declares all of it.
+//!
+//! The library itself cannot be a Cargo dependency: a second copy would have its own table of ids, and would impose its
+//! global allocator and panic hook. To do without `LD_LIBRARY_PATH`, have your build script pass `DEP_CUKEEP_LIB_DIR`
+//! to the linker as a run path.
 
 mod device;
 mod error;

@@ -1,4 +1,9 @@
 //! The streams of other libraries. Each has one timeline, however often it is borrowed.
+//!
+//! A stream's last event is recorded when it is released, since its owner may then destroy it. A drop may not call the
+//! driver, so a stream whose last id is dropped gets none. Other streams then get its blocks only after about 16 more
+//! streams have used the pool, or when it is trimmed or would fail. They wait for an event that follows all work of the
+//! device; before CUDA 12.5, the caller waits for that work instead.
 
 use std::sync::{Arc, Weak};
 

@@ -11,6 +11,12 @@
 //!
 //! Windows has the third, and detaching in place of the fourth. It kills the other threads before any DLL detaches,
 //! and from then on [`phase::is_exiting`] is true without any hook.
+//!
+//! The `atexit` at load and `.fini_array` precede a teardown only by the luck of link order. The later `atexit`
+//! precedes one that was registered at first use, and only the thread-local destructor precedes one that came much
+//! later.
+//!
+//! Exit's wait for the calls inside the gate is bounded, because Python stops a daemon thread wherever it is.
 
 use std::ffi::c_void;
 use std::panic::catch_unwind;

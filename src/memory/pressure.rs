@@ -1,4 +1,7 @@
 //! Making room when memory runs out.
+//!
+//! The steps are a drain, the hook and a trim. The drain is skipped under a hold, and both the drain and the hook
+//! inside a destructor or callback.
 
 use std::cell::Cell;
 use std::ops::ControlFlow::{Break, Continue};

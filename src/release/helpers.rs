@@ -9,6 +9,8 @@
 //! which takes several times as long as the work.
 //!
 //! The inbox is watched while there is a standby, a leader outside a release, or no room for another helper.
+//!
+//! A helper must end when idle, or it would hang a program whose `main` ends with `pthread_exit`.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -1,4 +1,8 @@
-"""For doctor: whether the shim can cover a program, a library or a Python module."""
+"""For doctor: whether the shim can cover a program, a library or a Python module.
+
+A target's libraries are examined too, as ldd finds them, but not those that it opens with dlopen. A static runtime and
+entry points that are fetched by address are recognized by strings in the file, which can mislead either way.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,10 @@ from cukeep._commands.elf import Elf, Symbol
 from cukeep._paths import LIBRARY, SHIM
 from cukeep._vendors import STEMS
 
-HELP = "only say whether the shim covers each file, folder or module: status 0 if so, 1 if not, 2 if one is unreadable"
+HELP = (
+    "only say whether the shim covers each file, folder or module: status 0 if so, 1 if not, 2 if one is unreadable; "
+    "this runs ldd, so name only what you would run"
+)
 # The version under which the shim serves callers that name none.
 ANY_VERSION = "ANY_VERSION"
 # Every copy of the CUDA runtime has both: a private name of the driver's, and the text of one of its own errors.

@@ -1,4 +1,8 @@
-"""cuda.core's buffers get their memory from a device's default allocator."""
+"""cuda.core's buffers get their memory from a device's default allocator.
+
+A buffer keeps its streams alive even after Stream.close(). If it is closed on another stream than its own, the memory
+waits for both. Buffers count as device memory, whatever the default allocator's source is.
+"""
 
 from __future__ import annotations
 

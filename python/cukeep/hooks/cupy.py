@@ -1,4 +1,13 @@
-"""CuPy's arrays get their memory from each device's default allocator."""
+"""CuPy's arrays get their memory from each device's default allocator.
+
+- An array is freed in the order of the stream that was current at its allocation, and keeps that stream alive. Its
+  block may then go to another stream, so keep an array alive while a second stream uses it.
+- When memory runs out, the hook collects garbage and tries again, as CuPy's pool does.
+- Arrays are aligned to 512 bytes, which textures need. A request whose block is misaligned is repeated with 256 more
+  bytes, and a log then shows both.
+- An allocation and a free give up the GIL. Beside a busy thread, each can take a switch interval to get it back.
+- To use the hook for one block of code only, give `allocate` to cupy.cuda.using_allocator.
+"""
 
 from __future__ import annotations
 

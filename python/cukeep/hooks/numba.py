@@ -1,6 +1,10 @@
 """Numba's device arrays get their memory from each device's default allocator.
 
 NUMBA_CUDA_MEMORY_MANAGER=cukeep.hooks.numba does what enable() does, for an unmodified program.
+
+Dropping an array calls no driver. Its free begins when any thread next allocates a Numba array, calls cukeep.poll() or
+cukeep.flush(), or runs out of memory; without a pool, it begins at once. It then waits behind an event for all the work
+of the device. Drivers before CUDA 12.5 have no such event, so there the thread synchronizes the context.
 """
 
 from __future__ import annotations

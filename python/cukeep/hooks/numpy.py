@@ -1,4 +1,14 @@
-"""NumPy's arrays get their data from the host's default allocator."""
+"""NumPy's arrays get their data from the host's default allocator.
+
+- For a pool of threads, write ThreadPoolExecutor(initializer=enable).
+- A forked child builds its own default allocator, and can resize what it inherited. Once exit has begun, new arrays
+  come from the C library.
+- From 128 KiB on, numpy.zeros leaves unused pages untouched, so they take no memory until they are written.
+- An allocation keeps the GIL until it has waited 20 ms for memory. It uses cukeep_set_wait_hook for that, and so
+  removes a wait hook that your own C code has left on the thread.
+- If a full pool offers a block that a host stream still uses, the allocation waits up to two seconds for that stream,
+  and then raises MemoryError.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
 //! A device's primary context: the one way to the driver, and the place where a reset is noticed.
+//!
+//! A reset destroys streams, events and plain memory despite the retain, and their addresses are reused. No error code
+//! is a reliable sign of one, so each use compares the context's id. Driver pools and virtual memory survive it. They
+//! are freed when the device is next trimmed, runs out of memory, or gets a new source of their kind.
 
 use std::ptr;
 use std::sync::{Arc, OnceLock};

@@ -2,6 +2,8 @@
 //!
 //! Results stay integers: cudarc's `CUresult` is a closed enum, and a newer driver's code would not be one of its.
 //! Its loader is not used either: that panics on a missing symbol, and a build for CUDA 12 never tries `.so.13`.
+//!
+//! Each function is asked for at its CUDA 12.0 signature, or at its first if it came later.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};

@@ -1,4 +1,7 @@
 //! The context and the device of a stream, or of the calling thread.
+//!
+//! After a reset, a driver may no longer tell which device the current context was on. Unless cukeep has used that
+//! device or there is only one, the current device is refused until the thread selects one again.
 
 use std::ffi::c_int;
 use std::ptr;

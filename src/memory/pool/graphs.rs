@@ -3,6 +3,9 @@
 //! Each branch of a capture has a kept lane for what it frees, which goes to the stream's own lane once the graph is
 //! gone. A request takes from that lane, from its stream's and from the clean one. A graph never waits for a stream
 //! outside its capture, so the caller does if the pool cannot grow.
+//!
+//! A block that `use_on` gave to a second stream is not reused within the capture. Meanwhile other streams get no block
+//! that would need an event on the capturing one.
 
 use std::sync::Arc;
 

@@ -9,6 +9,14 @@
 //! 5. blocks of any chunk and stream, which its stream then waits for, or a chunk for all the idle ones (`miss`).
 //!
 //! Over a virtual source, the fourth maps more of one range (`range`). A capture has steps of its own (`graphs`).
+//!
+//! Steps 1 to 4 take amortized constant time. Step 5, and finding the largest free block, are linear in the streams and
+//! in the blocks that those have freed.
+//!
+//! An allocation makes no driver call on a stream that another live thread used last, since that thread may begin a
+//! capture at any moment. It does so only if it would otherwise fail, or has waited 100 ms for pinned memory.
+//!
+//! Pinned blocks that wait for their stream take up room, so a long-lived block may land in the middle of an arena.
 
 mod caches;
 mod chunk;

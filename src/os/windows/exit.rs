@@ -3,6 +3,10 @@
 //! First the C runtime runs the program's own exit handlers and static destructors, beside the other threads. Then
 //! the system kills those threads wherever they are and detaches the DLLs, each of which only now runs its handlers
 //! and destructors. A program that calls `ExitProcess` goes straight to the second part.
+//!
+//! A runtime that is linked into the program registers its teardown among the program's handlers. Ours is ahead of it
+//! if that happened before one of these: our loading, our first use of the driver, a context or a vendor library, the
+//! first adoption of a function from each module, or `cukeep_runtime_create`. The last two count 256 times in all.
 
 use std::ffi::{c_int, c_void};
 

@@ -1,6 +1,9 @@
 //! Helper threads and per-thread clean-up.
 //!
 //! The clean-up does not use a fiber-local callback: those also run at termination, where it must take no lock.
+//!
+//! A call that comes after the clean-up, as from a thread-local destructor of the program, works. That thread's record
+//! and the vacant slots that it caches are then not reclaimed.
 
 use std::cell::Cell;
 use std::ffi::c_void;

@@ -2,6 +2,11 @@
 
 A snapshot has the segments and their blocks as they were at the dump, and for each device a list of the entries that
 led there. That list can begin at any point of the run, so the state at its start is derived from the state at its end.
+
+For a history of the whole run, three figures equal PyTorch's own: the peak of reserved bytes is max_memory_reserved(),
+the calls to the driver are num_device_alloc and num_device_free, and the peak of live bytes is
+requested_bytes.all.peak. A block stays live until PyTorch completed its free, and each mapping of an expandable segment
+counts as one call. A message's "entry 53" is device_traces[device][53].
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Reads the rows of an allocation log as a stream."""
+"""Reads the rows of an allocation log as a stream.
+
+The header names the columns Action, Pointer, Size and Stream, in any order, and others are ignored. `deallocate` is
+read as `free`. What a spreadsheet does to a log changes nothing: a BOM, UTF-16, CRLF, other delimiters, quotes, blank
+or title rows, and sizes such as 1,048,576. Memory grows with the live allocations and the streams, not with the rows.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""One description's run, on the driver and the loop that python/replay/replay.h describes."""
+"""One description's run, on the driver and the loop that python/replay/replay.h describes.
+
+The allocators are the library's own, on their CUDA code path. Rows run in the log's order on one thread, so all
+per-thread streams are one. Whatever a row gives back is freed before the driver's next allocation, which makes the
+figures the same on a busy machine. For `virtual`, each mapped piece counts as one allocation. Each upstream free asks
+every stream about captures, so thousands of streams make `plain` slow.
+"""
 
 from __future__ import annotations
 
