@@ -18,17 +18,22 @@ endif()
 if(CUKEEP_BUILD_TESTS OR CUKEEP_BUILD_EXAMPLES)
   enable_language(CXX)
   add_compile_options(-Wall -Wextra -pedantic)
+  file(GLOB cuda_wheel_headers ".venv/lib/python*/site-packages/nvidia/*/include")
+  find_path(CUKEEP_CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_wheel_headers}
+            DOC "The folder of NVIDIA's cuda.h, for the simulated driver")
   add_subdirectory(examples)
 endif()
 
 if(CUKEEP_BUILD_TESTS)
-  file(GLOB cuda_wheel_headers ".venv/lib/python*/site-packages/nvidia/*/include")
-  find_path(CUKEEP_CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_wheel_headers} REQUIRED
-            DOC "The folder of NVIDIA's cuda.h, for the simulated driver")
+  if(NOT CUKEEP_CUDA_INCLUDE_DIR)
+    message(FATAL_ERROR "the tests need NVIDIA's cuda.h; run scripts/test, or set CUKEEP_CUDA_INCLUDE_DIR")
+  endif()
   add_subdirectory(c-tests)
   if(NOT CMAKE_CROSSCOMPILING)
     add_subdirectory(benches)
   endif()
+elseif(CUKEEP_BUILD_EXAMPLES AND CUKEEP_CUDA_INCLUDE_DIR AND NOT WIN32)
+  add_subdirectory(c-tests/sim EXCLUDE_FROM_ALL) # The demo runs on it where there is no GPU.
 endif()
 
 if(NOT WIN32)

@@ -1,5 +1,6 @@
 """The examples and the demo, as the main build made them."""
 
+import re
 import sys
 
 import pytest
@@ -22,6 +23,10 @@ def test_demo_without_a_gpu():
     assert output.startswith("No GPU was found, so this works on the host.\n")
     assert "16777216 of 16777216 bytes are right" in output
     assert output.count("CRASH: ") + output.count("DAMAGE: ") == output.count("fine: ") == 4
+    assert "inline:     at most 1 alive at once" in output
+    assert "on the simulated driver" in output and "100 replays were right" in output
+    pool, virtual = map(int, re.findall(r"pool +reserved at most (\d+) MiB for", output))
+    assert virtual < pool
 
 
 def test_demo_work_on_the_simulated_driver():

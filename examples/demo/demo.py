@@ -70,12 +70,29 @@ def print_table(rows: list[list[str]]) -> None:
         print("   ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def run_programs(programs: Path) -> bool:
+    """Shows what they print. True if one failed."""
+
+    def show(name: str, environment: dict[str, str]) -> subprocess.CompletedProcess[str]:
+        child = subprocess.run(programs / name, env=environment, stdout=subprocess.PIPE, text=True, timeout=TIME_LIMIT)
+        print(child.stdout, flush=True)
+        return child
+
+    environment = dict(os.environ)
+    children = [show(name, environment) for name in ("demo_work", "demo_loop")]
+    if children[0].stdout.startswith("No GPU"):
+        print("Graphs and virtual memory need CUDA, so the next two run on the simulated driver.\n", flush=True)
+        environment = {"LD_LIBRARY_PATH": str(programs.parents[1] / "sim")}
+    children += [show(name, environment) for name in ("demo_graph", "demo_footprints")]
+    return any(child.returncode != 0 for child in children)
+
+
 def main(programs: Path) -> int:
-    failed = subprocess.run([programs / "demo_work"], timeout=TIME_LIMIT).returncode != 0
+    failed = run_programs(programs)
 
     version = ctypes.CDLL(find_sqlite()).sqlite3_libversion
     version.restype = ctypes.c_char_p
-    print(f"\nMistakes with the real SQLite {version().decode()}, each in a process that overwrites freed memory:\n")
+    print(f"Mistakes with the real SQLite {version().decode()}, each in a process that overwrites freed memory:\n")
     rows = [["Mistake", "Without cukeep", "With cukeep"]]
     for hazard, description in list_hazards(programs).items():
         unprotected = run_hazard(programs, hazard, with_cukeep=False)
