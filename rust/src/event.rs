@@ -15,7 +15,7 @@ owner! {
     /// let (producer, consumer) = (Stream::new(Device::HOST)?, Stream::new(Device::HOST)?);
     /// let produced = Event::new(Device::HOST)?;
     /// produced.record(&producer)?;
-    /// consumer.wait_for(&produced)?;
+    /// consumer.wait_event(&produced)?;
     /// consumer.synchronize()?;
     /// assert!(produced.is_done()?);
     /// # Ok::<(), cukeep::Error>(())

@@ -11,9 +11,9 @@ owner! {
     /// ```
     /// use cukeep::{Device, ErrorKind};
     ///
-    /// let plugin = Device::HOST.runtime()?.create_inside("my plugin")?;
+    /// let plugin = Device::HOST.runtime()?.create_in("my plugin")?;
     /// assert_eq!(plugin.enter(|| 42)?, 42);
-    /// plugin.shut_down()?;
+    /// plugin.shutdown()?;
     /// assert_eq!(plugin.enter(|| 42).unwrap_err().kind(), ErrorKind::RuntimeDown);
     /// # Ok::<(), cukeep::Error>(())
     /// ```
@@ -35,7 +35,7 @@ impl Runtime {
     pub const PROCESS: &Self = &Self(Id(0));
 
     /// Names a runtime that goes down with this one, or earlier. Inside a device's, it is on that device too.
-    pub fn create_inside(&self, name: &str) -> Result<Self> {
+    pub fn create_in(&self, name: &str) -> Result<Self> {
         let name = c_string(name, "name")?;
         // SAFETY: the library copies the string, and the new id is ours.
         unsafe {
@@ -52,7 +52,7 @@ impl Runtime {
     }
 
     /// Takes the runtime down, and abandons its objects and all that depend on them.
-    pub fn shut_down(&self) -> Result<()> {
+    pub fn shutdown(&self) -> Result<()> {
         // SAFETY: it frees nothing.
         Error::check(unsafe { sys::cukeep_runtime_shutdown(self.as_raw(), sys::CUKEEP_SHUTDOWN_ABANDON) })
     }
@@ -61,7 +61,7 @@ impl Runtime {
     ///
     /// # Safety
     /// No other thread is using a [`Buffer`](crate::Buffer) among them, and nobody will use a native pointer of theirs.
-    pub unsafe fn shut_down_and_release(&self) -> Result<()> {
+    pub unsafe fn shutdown_and_release(&self) -> Result<()> {
         // SAFETY: promised by the caller.
         Error::check(unsafe { sys::cukeep_runtime_shutdown(self.as_raw(), sys::CUKEEP_SHUTDOWN_RELEASE) })
     }

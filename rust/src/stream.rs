@@ -73,7 +73,7 @@ impl Stream {
     }
 
     /// Makes the stream's later work wait for what `event` has recorded so far.
-    pub fn wait_for(&self, event: &Event) -> Result<()> {
+    pub fn wait_event(&self, event: &Event) -> Result<()> {
         // SAFETY: it takes only ids.
         Error::check(unsafe { sys::cukeep_stream_wait_event(self.as_raw(), event.as_raw()) })
     }

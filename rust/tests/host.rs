@@ -130,11 +130,11 @@ fn a_detach_needs_the_only_owner_and_drops_the_closure() -> Result<()> {
 #[test]
 fn a_shutdown_takes_the_closures_out_of_reach() -> Result<()> {
     let _turn = turn();
-    let (abandoning, releasing) = (Runtime::PROCESS.create_inside("a")?, Runtime::PROCESS.create_inside("b")?);
+    let (abandoning, releasing) = (Runtime::PROCESS.create_in("a")?, Runtime::PROCESS.create_in("b")?);
     let (first, second) = (watched(&abandoning, Release::Inline)?, watched(&releasing, Release::Inline)?);
-    abandoning.shut_down()?;
+    abandoning.shutdown()?;
     // SAFETY: it has no buffer, and its one pointer is never followed.
-    unsafe { releasing.shut_down_and_release() }?;
+    unsafe { releasing.shutdown_and_release() }?;
     for handle in [first.0, second.0] {
         assert_eq!(handle.detach().unwrap_err().0.kind(), ErrorKind::RuntimeDown);
     }
@@ -166,9 +166,9 @@ fn a_panic_ends_only_its_closure() -> Result<()> {
     stream.enqueue(fail)?;
     stream.synchronize()?;
 
-    let runtime = Runtime::PROCESS.create_inside("left by a panic")?;
+    let runtime = Runtime::PROCESS.create_in("left by a panic")?;
     assert!(panic::catch_unwind(|| runtime.enter(|| panic::resume_unwind(Box::new(())))).is_err());
-    thread::spawn(move || runtime.shut_down()).join().unwrap()
+    thread::spawn(move || runtime.shutdown()).join().unwrap()
 }
 
 #[test]
