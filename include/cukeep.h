@@ -428,7 +428,7 @@ cukeep_status cukeep_handle_destroy(cukeep_handle handle);
  *
  * A failure changes nothing. It is BUSY while another id, a dependant (also a queued one), a CUDA graph or a call on
  * another thread holds the handle, or a stream that was declared to use it has any work left. It is INVALID_ARGUMENT
- * while a created handle has a stream, a workspace or an allocator set. */
+ * for a snapshot, and while a created handle has a workspace, an allocator or a stream other than a default one. */
 cukeep_status cukeep_handle_detach(cukeep_handle handle, void **out);
 
 /* The native pointer, borrowed for as long as an id of the handle lives. For cufft it holds the int. Never blocks. */

@@ -141,6 +141,18 @@ CASE(a_librarys_handle_becomes_the_callers, simulated_driver(), each("WAY", {"cr
     check_clean();
 }
 
+CASE(a_borrowed_default_stream_needs_no_keeping, simulated_driver()) {
+    const cukeep_handle handle = GET(cukeep_handle_create, 0, "cublas");
+    const cukeep_stream stream = GET(cukeep_stream_borrow, 0, nullptr, 0);
+    CHECK_OK(cukeep_handle_set_stream(handle, stream));
+    destroy(stream);
+    void *const mine = GET(cukeep_handle_detach, handle);
+    use_device(0);
+    CHECK_CU(cusim_handle_work(mine, 0));
+    CHECK_EQ(raw_cublas().destroy(mine), 0);
+    check_clean();
+}
+
 CASE(no_pointer_comes_back_from_a_reset, simulated_driver(), each("KIND", {"handle", "adopted"})) {
     const cukeep_handle handle{make(parameter("KIND"))};
     CHECK_CU(cuDevicePrimaryCtxReset(0));
@@ -165,6 +177,14 @@ CASE(bad_arguments_leave_the_handle_alone) {
     CHECK_REFUSED(CUKEEP_ERROR_INVALID_ID, cukeep_handle_detach, cukeep_handle{host_stream().id});
     destroy(handle);
     CHECK_EQ(notes(), "a");
+}
+
+CASE(a_snapshots_text_is_not_given_away) {
+    const cukeep_handle snapshot = GET(cukeep_snapshot_create);
+    CHECK_REFUSED(CUKEEP_ERROR_INVALID_ARGUMENT, cukeep_handle_detach, snapshot);
+    CHECK_CONTAINS(static_cast<const char *>(native(snapshot)), "objects");
+    destroy(snapshot);
+    CHECK_EQ(counters().released, 0);
 }
 
 CASE(in_a_race_the_pointer_is_given_back_or_destroyed, EACH_ID,

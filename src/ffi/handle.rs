@@ -173,7 +173,7 @@ pub extern "C" fn cukeep_handle_destroy(handle: cukeep_handle) -> cukeep_status 
 ///
 /// A failure changes nothing. It is BUSY while another id, a dependant (also a queued one), a CUDA graph or a call on
 /// another thread holds the handle, or a stream that was declared to use it has any work left. It is INVALID_ARGUMENT
-/// while a created handle has a stream, a workspace or an allocator set.
+/// for a snapshot, and while a created handle has a workspace, an allocator or a stream other than a default one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cukeep_handle_detach(handle: cukeep_handle, out: *mut *mut c_void) -> cukeep_status {
     // SAFETY: the header's rule for pointers.

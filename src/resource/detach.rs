@@ -8,6 +8,7 @@ use crate::error::{Error, Result, fixed, refuse};
 use crate::object;
 use crate::release::{self, Thread};
 use crate::runtime::Runtime;
+use crate::table::state::ADOPTED;
 use crate::table::{DOWN_ERROR, Id, Kind};
 
 const HELD: Error = fixed!(
@@ -18,7 +19,10 @@ const HELD: Error = fixed!(
 /// Ends the id and the object, whose destructor does not run. A failure changes nothing.
 pub fn detach(thread: &Thread, id: Id) -> Result<usize> {
     let object = object::acquire(thread, id.expect(Kind::Handle)?)?;
-    // First, so that the owner of another id cannot change what is checked below and then let go.
+    if !object.state().has(ADOPTED) && object.get::<Handle>().is_none() {
+        refuse!(InvalidArgument, "the handle's pointer is cukeep's own, such as a snapshot's text; destroy it instead");
+    }
+    // Checked early, so that the owner of another id cannot change what is checked below and then let go.
     if !object.state().is_held_once() {
         return Err(if object.is_down() { DOWN_ERROR } else { HELD });
     }

@@ -9,7 +9,7 @@ use super::native::Native;
 use super::scratch::{EarlierUses, LeasedWork, Scratch};
 use super::stream::Stream;
 use crate::device::cuda::library::{Known, Library};
-use crate::device::{Device, Point, Timeline, Uses};
+use crate::device::{Device, Ownership, Point, Timeline, Uses};
 use crate::error::{Result, error, refuse};
 use crate::object::graph::Role;
 use crate::object::{self, Facts, Object, Ref, RefTo, ReservedSlot, Wait};
@@ -120,7 +120,8 @@ impl Handle {
 
     /// Refuses if the library points to something that only this object keeps alive.
     pub fn check_unbound(&self) -> Result<()> {
-        if self.stream.lock().is_some() || self.with_bindings(|bindings| Ok(bindings.scratch().next().is_some()))? {
+        let has_stream = self.timeline().ownership != Ownership::Default;
+        if has_stream || self.with_bindings(|bindings| Ok(bindings.scratch().next().is_some()))? {
             refuse!(
                 InvalidArgument,
                 "the handle has a stream, a workspace or an allocator, which nothing would keep alive; set a null \
