@@ -18,6 +18,8 @@ QUICK_BUILD = [
     "--config-settings=cmake.define.CUKEEP_CARGO_PROFILE=dev",
     f"--config-settings=cmake.define.CUKEEP_CARGO_TARGET_DIR={WORK / 'cargo'}",
 ]
+# The versions of an example's build requirements. An older pip reads the first variable, and a newer one the second.
+PINS = dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"], ROOT / "requirements-dev.txt")
 
 
 def check_install(folder, *arguments, python=sys.executable):
@@ -91,7 +93,7 @@ def test_the_cffi_example():
 
 def test_the_cython_example_is_a_wheel_that_shares_the_table(wheel, tmp_path):
     source = shutil.copytree(ROOT / "examples/cython", tmp_path / "source")
-    pip("wheel", "--no-deps", "--find-links", wheel.parent, *QUICK_BUILD[:2], "--wheel-dir", tmp_path, source)
+    pip("wheel", "--no-deps", "--find-links", wheel.parent, *QUICK_BUILD[:2], "--wheel-dir", tmp_path, source, **PINS)
     (downstream,) = tmp_path.glob("queues-*.whl")
     with zipfile.ZipFile(downstream) as archive:
         assert not any("libcukeep" in name for name in archive.namelist())
@@ -101,7 +103,7 @@ def test_the_cython_example_is_a_wheel_that_shares_the_table(wheel, tmp_path):
 
 def test_the_nanobind_example_is_a_wheel_whose_objects_may_die_under_the_gil(wheel, tmp_path):
     source = shutil.copytree(ROOT / "examples/nanobind", tmp_path / "source")
-    pip("wheel", "--no-deps", "--find-links", wheel.parent, *QUICK_BUILD[:3], "--wheel-dir", tmp_path, source)
+    pip("wheel", "--no-deps", "--find-links", wheel.parent, *QUICK_BUILD[:3], "--wheel-dir", tmp_path, source, **PINS)
     fresh = check_install(tmp_path, wheel, *tmp_path.glob("plans-*.whl"))
     lines = [
         "size 64",
