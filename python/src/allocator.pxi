@@ -10,8 +10,8 @@ cdef class Allocator(Object):
     A method that needs a pool or an adaptor uses the topmost layer of that kind in the allocator's stack.
     """
 
-    def __init__(self, int32_t device=0):
-        self.make(cukeep_allocator_create, device)
+    def __init__(self, device=0):
+        self.make(cukeep_allocator_create, ordinal_of(device))
 
     cdef int make(self, SourceFunction function, int32_t device) except -1:
         cdef cukeep_allocator out = cukeep_allocator(0)
@@ -43,16 +43,17 @@ cdef class Allocator(Object):
         )
 
     @staticmethod
-    def from_description(description, int32_t device=0):
+    def from_description(description, device=0):
         """Builds a stack from one line, source first: "managed | pool(1GiB, maximum=50%) | statistics"."""
+        cdef int32_t ordinal = ordinal_of(device)
         cdef Allocator made = Allocator.__new__(Allocator)
         cdef cukeep_allocator out = cukeep_allocator(0)
         cdef cukeep_status status
-        text = text_of(description)
+        text = text_of(description, "description")
         cdef const char *characters = text
         cdef Caller outer = begin_wait()
         with nogil:
-            status = cukeep_allocator_create_from_description(device, characters, &out)
+            status = cukeep_allocator_create_from_description(ordinal, characters, &out)
         end_call(outer, status, made, out.id)
         return made
 
@@ -122,19 +123,20 @@ cdef void *zeroed(size_t count, size_t size) except NULL:
     return memory
 
 
-def device_get_allocator(int32_t device=0):
+def device_get_allocator(device=0):
     """The device's default allocator. Unless one was set, it is built from CUKEEP_ALLOCATOR, or is a pool."""
     cdef Allocator made = Allocator.__new__(Allocator)
-    made.make(cukeep_device_get_allocator, device)
+    made.make(cukeep_device_get_allocator, ordinal_of(device))
     return made
 
 
-def device_set_allocator(int32_t device, Allocator allocator):
+def device_set_allocator(device, Allocator allocator):
     """Replaces the device's default allocator; None goes back to CUKEEP_ALLOCATOR."""
+    cdef int32_t ordinal = ordinal_of(device)
     cdef cukeep_allocator given = cukeep_allocator(0) if allocator is None else allocator.raw()
     cdef cukeep_status status
     with nogil:
-        status = cukeep_device_set_allocator(device, given)
+        status = cukeep_device_set_allocator(ordinal, given)
     check(status)
 
 

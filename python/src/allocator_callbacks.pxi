@@ -14,7 +14,8 @@ cdef class CallbackAllocator(Allocator):
     last atexit function. If only they own the memory, it goes then too, so do not read it from a __del__ at shutdown.
     """
 
-    def __init__(self, allocate, deallocate, int32_t device=0, *, bint stream_ordered=False):
+    def __init__(self, allocate, deallocate, device=0, *, bint stream_ordered=False):
+        cdef int32_t ordinal = ordinal_of(device)
         need_callable(allocate)
         need_callable(deallocate)
         cdef Keeper keeper = Keeper((allocate, deallocate))
@@ -24,7 +25,7 @@ cdef class CallbackAllocator(Allocator):
         cdef cukeep_status status
         with nogil:
             status = cukeep_allocator_create_callback(
-                device, runtime, on_allocate, on_deallocate, <void *>keeper.token, flags, &out
+                ordinal, runtime, on_allocate, on_deallocate, <void *>keeper.token, flags, &out
             )
         self.own(status, out.id)
         keeper.tie(self)

@@ -36,33 +36,34 @@ cdef int layer_with_sizes(Allocator made, TwoSizeAdaptor function, Allocator ups
 cdef class PinnedAllocator(Allocator):
     """Page-locked host memory, ordered by the streams of a CUDA device."""
 
-    def __init__(self, int32_t device=0):
-        self.make(cukeep_allocator_create_pinned, device)
+    def __init__(self, device=0):
+        self.make(cukeep_allocator_create_pinned, ordinal_of(device))
 
 
 cdef class ManagedAllocator(Allocator):
     """Managed memory."""
 
-    def __init__(self, int32_t device=0):
-        self.make(cukeep_allocator_create_managed, device)
+    def __init__(self, device=0):
+        self.make(cukeep_allocator_create_managed, ordinal_of(device))
 
 
 cdef class VirtualAllocator(Allocator):
     """Device memory in whole pages. A PoolAllocator on top of it grows within one range of addresses."""
 
-    def __init__(self, int32_t device=0):
-        self.make(cukeep_allocator_create_virtual, device)
+    def __init__(self, device=0):
+        self.make(cukeep_allocator_create_virtual, ordinal_of(device))
 
 
 cdef class DriverPoolAllocator(Allocator):
     """A new pool of the driver's own, which keeps `release_threshold` idle bytes, or all, through a synchronization."""
 
-    def __init__(self, int32_t device=0, release_threshold=None):
+    def __init__(self, device=0, release_threshold=None):
+        cdef int32_t ordinal = ordinal_of(device)
         cdef cukeep_allocator out = cukeep_allocator(0)
-        cdef size_t threshold = <size_t>-1 if release_threshold is None else size_of(release_threshold, device)
+        cdef size_t threshold = <size_t>-1 if release_threshold is None else size_of(release_threshold, ordinal)
         cdef cukeep_status status
         with nogil:
-            status = cukeep_allocator_create_driver_pool(device, threshold, &out)
+            status = cukeep_allocator_create_driver_pool(ordinal, threshold, &out)
         self.own(status, out.id)
 
 

@@ -33,10 +33,20 @@ cdef bytes without_nul(bytes text):
     return text
 
 
-cdef bytes text_of(text):
+cdef bytes text_of(text, str name):
     if not isinstance(text, str):
-        raise TypeError(f"expected a str, not {type(text).__name__}")
+        raise TypeError(f"{name} is a str, not {type(text).__name__}")
     return without_nul(text.encode())
+
+
+cdef int32_t ordinal_of(device) except? -2:
+    """Whatever has an int() will do, as the Device of CuPy has."""
+    try:
+        return device
+    except TypeError:
+        raise TypeError(f"device is a CUDA ordinal, HOST or CURRENT, not {type(device).__name__}") from None
+    except OverflowError:
+        raise OverflowError(f"device is a CUDA ordinal, HOST or CURRENT, not {device}") from None
 
 
 cdef bytes path_of(path):
@@ -51,9 +61,11 @@ cdef size_t size_of(size, int32_t device) except? 0:
     if not isinstance(size, str):
         try:
             return integer_of(size)
+        except TypeError:
+            raise TypeError(f"a size is an integer or text such as '4GiB', not {type(size).__name__}") from None
         except OverflowError:
             raise InvalidArgumentError(f"a size is from 0 to 2**64 - 1, not {size}") from None
-    text = text_of(size)
+    text = text_of(size, "a size")
     characters = text
     with nogil:
         status = cukeep_parse_size(device, characters, &parsed)

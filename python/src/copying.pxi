@@ -25,6 +25,7 @@ cdef class Range(Guard):
         cdef uintptr_t address = 0
         self.name = name
         if isinstance(memory, Buffer):
+            open_argument(memory, name)
             check(self.protect(memory))
             check(cukeep_buffer_data(cukeep_buffer(self.id), &self.address))
             self.size = memory.size

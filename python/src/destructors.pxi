@@ -64,7 +64,7 @@ def _finalize(TetherBase self not None):
 
 
 # __dealloc__ comes after the collector has broken a cycle, and in the stable ABI only an ordinary class has __del__.
-cdef object Tether = type("Tether", (TetherBase,), {"__slots__": (), "__del__": _finalize})
+cdef object Tether = type("Tether", (TetherBase,), {"__slots__": (), "__module__": __name__, "__del__": _finalize})
 
 
 @cython.internal
@@ -75,7 +75,7 @@ cdef class TetheredHandleBase(Handle):
         return self.clone_as(Handle)
 
 
-cdef object TetheredHandle = type("Handle", (TetheredHandleBase,), {"__slots__": ()})
+cdef object TetheredHandle = type("Handle", (TetheredHandleBase,), {"__slots__": (), "__module__": __name__})
 
 
 cdef int tie_function(Handle handle, PythonDestructor entry, function, uint32_t flags) except -1:

@@ -5,12 +5,13 @@ cdef inline uint32_t event_flags(bint timing, bint blocking) noexcept nogil:
 cdef class Event(Object):
     """A point in a stream. It counts as done until it is recorded."""
 
-    def __init__(self, int32_t device=0, *, bint timing=False, bint blocking=False):
+    def __init__(self, device=0, *, bint timing=False, bint blocking=False):
         """With `blocking`, a thread that waits for the event sleeps instead of spinning."""
+        cdef int32_t ordinal = ordinal_of(device)
         cdef cukeep_event out = cukeep_event(0)
         cdef cukeep_status status
         with nogil:
-            status = cukeep_event_create(device, event_flags(timing, blocking), &out)
+            status = cukeep_event_create(ordinal, event_flags(timing, blocking), &out)
         self.own(status, out.id)
 
     cdef int wrap(self, bint adopt, int32_t device, uintptr_t native, uint32_t flags) except -1:
@@ -24,17 +25,17 @@ cdef class Event(Object):
         return self.own(status, out.id)
 
     @classmethod
-    def borrow(cls, native, int32_t device=0, *, bint timing=False, bint blocking=False):
+    def borrow(cls, native, device=0, *, bint timing=False, bint blocking=False):
         """Wraps a CUDA event that is never destroyed. The driver cannot be asked how it was created, so say that."""
         cdef Event made = cls.__new__(cls)
-        made.wrap(False, device, address_of(native, "native"), event_flags(timing, blocking))
+        made.wrap(False, ordinal_of(device), address_of(native, "native"), event_flags(timing, blocking))
         return made
 
     @classmethod
-    def adopt(cls, native, int32_t device=0, *, bint timing=False, bint blocking=False):
+    def adopt(cls, native, device=0, *, bint timing=False, bint blocking=False):
         """As borrow(), but takes ownership of the event, unless it raises."""
         cdef Event made = cls.__new__(cls)
-        made.wrap(True, device, address_of(native, "native"), event_flags(timing, blocking))
+        made.wrap(True, ordinal_of(device), address_of(native, "native"), event_flags(timing, blocking))
         return made
 
     @property

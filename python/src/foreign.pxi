@@ -23,7 +23,7 @@ cdef class Ctypes:
     cdef object typed_pointer, addressof, needs_gil, untyped_parameter
 
     def __init__(self, module):
-        self.pointers = (module._Pointer, module.c_void_p, module._CFuncPtr, module.c_char_p)
+        self.pointers = (module._Pointer, module.c_void_p, module._CFuncPtr, module.c_char_p, module.c_wchar_p)
         self.integers = (module.c_uint64, module.c_int64, module.c_uint32, module.c_int32)
         self.typed_pointer, self.addressof = module._Pointer, module.addressof
         self.needs_gil = module._FUNCFLAG_PYTHONAPI

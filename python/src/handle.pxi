@@ -9,8 +9,8 @@ cdef class Handle(Object):
     cdef uintptr_t token
     cdef NativeCall *call
 
-    def __init__(self, library, int32_t device=0):
-        self.make(False, library, device)
+    def __init__(self, library, device=0):
+        self.make(False, library, ordinal_of(device))
         # It may have been called on an adopted handle, whose context is not this one's to free.
         self.before_dealloc()
         self.address, self.pointer_type, self.token, self.call = 0, NULL, 0, NULL
@@ -22,7 +22,7 @@ cdef class Handle(Object):
     cdef int create(self, bint lease, library, int32_t device) except -1:
         cdef cukeep_handle out = cukeep_handle(0)
         cdef cukeep_status status
-        text = text_of(library)
+        text = text_of(library, "library")
         cdef const char *name = text
         cdef Caller outer = begin_wait()
         with nogil:
@@ -44,21 +44,23 @@ cdef class Handle(Object):
         cdef Handle made
         try:
             made = Object.clone_as(self, kind)
+            made.token, made.call = self.token, self.call
         except RuntimeDownError:
             if not interpreter_has_ended or self.address == 0:
                 raise
+            # It is another object, so the destructor's context is not its own to free.
             made = stand_in(<PyObject *>kind, self.address, 0)
-        made.address, made.pointer_type, made.token, made.call = self.address, self.pointer_type, self.token, self.call
+        made.address, made.pointer_type = self.address, self.pointer_type
         return made
 
     cdef list facts(self):
         return [f"native={self.native:#x}"]
 
     @classmethod
-    def lease(cls, library, int32_t device=0):
+    def lease(cls, library, device=0):
         """Takes an idle handle from the device's cache, to which the release returns it."""
         cdef Handle made = cls.__new__(cls)
-        made.make(True, library, device)
+        made.make(True, library, ordinal_of(device))
         return made
 
     @classmethod
@@ -159,7 +161,7 @@ cdef class Handle(Object):
 
 def library_set_path(library, path):
     """Names the file to load a vendor library from, before its first use. None forgets the path."""
-    name = text_of(library)
+    name = text_of(library, "library")
     if path is None:
         check(cukeep_library_set_path(name, NULL))
     else:

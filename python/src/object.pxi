@@ -96,7 +96,7 @@ cdef class Object:
 
     @label.setter
     def label(self, label):
-        cdef bytes text = b"" if label is None else text_of(label)
+        cdef bytes text = b"" if label is None else text_of(label, "label")
         check_unless_ending(cukeep_set_label(self.open_id(), text))
 
     @property

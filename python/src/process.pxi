@@ -76,9 +76,9 @@ def get_first_vendor_error():
     return error
 
 
-def parse_size(text, int32_t device=0):
+def parse_size(text, device=0):
     """The bytes in "4GiB", "4 GB" or "50%". Only a percentage touches the device."""
-    return size_of(text, device)
+    return size_of(text, ordinal_of(device))
 
 
 def device_count():
@@ -91,29 +91,32 @@ def device_count():
     return count
 
 
-def device_runtime(int32_t device=0):
+def device_runtime(device=0):
     """The runtime of a device's primary context. What is adopted into it is released with that context current."""
+    cdef int32_t ordinal = ordinal_of(device)
     cdef Runtime made = Runtime.__new__(Runtime)
     cdef cukeep_runtime out = cukeep_runtime(0)
     cdef cukeep_status status
     with nogil:
-        status = cukeep_device_runtime(device, &out)
+        status = cukeep_device_runtime(ordinal, &out)
     made.own(status, out.id)
     return made
 
 
-def device_check(int32_t device=0):
+def device_check(device=0):
     """Asks the driver about a device now, and raises if it was reset, has faulted or is not there."""
+    cdef int32_t ordinal = ordinal_of(device)
     cdef cukeep_status status
     with nogil:
-        status = cukeep_device_check(device)
+        status = cukeep_device_check(ordinal)
     check(status)
 
 
-def device_trim(int32_t device=0):
+def device_trim(device=0):
     """Gives back all that a device keeps idle: returned handles and streams, and the idle chunks of every pool."""
+    cdef int32_t ordinal = ordinal_of(device)
     cdef cukeep_status status
     cdef Caller outer = begin_wait()
     with nogil:
-        status = cukeep_device_trim(device)
+        status = cukeep_device_trim(ordinal)
     end_call(outer, status)

@@ -16,7 +16,7 @@ cdef class Runtime(Object):
 
     def __init__(self, name, *, Runtime outer=None):
         cdef cukeep_runtime out = cukeep_runtime(0)
-        text = text_of(name)
+        text = text_of(name, "name")
         cdef const char *characters = text
         cdef cukeep_runtime around = cukeep_runtime(0 if outer is None else open_argument(outer, "outer"))
         cdef cukeep_status status

@@ -42,6 +42,7 @@ cdef class Destructor:
         name, other = ("after", after) if before is None else ("before", before)
         self.call = NativeCall(0, 0, before is not None, 1 + (other is not None), by_address, check)
         if isinstance(other, (Handle, Stream, Event)):
+            open_argument(other, name)
             self.parent = other
             self.call.other = other.native
         elif other is not None:

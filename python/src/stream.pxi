@@ -6,8 +6,8 @@ cdef enum:
 cdef class Stream(Object):
     """An in-order queue of work on a CUDA device or on the host."""
 
-    def __init__(self, int32_t device=0, *, bint non_blocking=False, int32_t priority=0):
-        self.make(False, device, non_blocking, priority)
+    def __init__(self, device=0, *, bint non_blocking=False, int32_t priority=0):
+        self.make(False, ordinal_of(device), non_blocking, priority)
 
     cdef int make(self, bint lease, int32_t device, bint non_blocking, int32_t priority) except -1:
         cdef cukeep_stream out = cukeep_stream(0)
@@ -32,7 +32,7 @@ cdef class Stream(Object):
 
     cdef int wrap_address(self, bint adopt, device, uintptr_t native) except -1:
         if device is not None:
-            return self.wrap(adopt, device, native, 0)
+            return self.wrap(adopt, ordinal_of(device), native, 0)
         return self.wrap(adopt, 0, native, finding_device(native))
 
     cdef int wrap_object(self, foreign, uintptr_t native, int32_t device, uint32_t flags) except -1:
@@ -46,10 +46,10 @@ cdef class Stream(Object):
         return [f"native={self.native:#x}"]
 
     @classmethod
-    def lease(cls, int32_t device=0, *, bint non_blocking=False, int32_t priority=0):
+    def lease(cls, device=0, *, bint non_blocking=False, int32_t priority=0):
         """Takes an idle stream from the device's pool, to which the release returns it."""
         cdef Stream made = cls.__new__(cls)
-        made.make(True, device, non_blocking, priority)
+        made.make(True, ordinal_of(device), non_blocking, priority)
         return made
 
     @classmethod
@@ -68,7 +68,7 @@ cdef class Stream(Object):
         elif device is None:
             made.wrap_object(native, foreign_address(native), 0, CUKEEP_STREAM_FIND_DEVICE)
         else:
-            made.wrap_object(native, foreign_address(native), device, 0)
+            made.wrap_object(native, foreign_address(native), ordinal_of(device), 0)
         return made
 
     @classmethod

@@ -6,6 +6,7 @@ import gc
 import shutil
 import weakref
 from ctypes import POINTER, c_uint64, c_void_p
+from functools import partial
 
 from support import SIM_EVENT, cuda, eventually, native, noted, output, raises, this_python, use_context
 
@@ -41,6 +42,7 @@ def test_a_subclass_adopts():
         before = native.noted_count()
         first = kind.adopt(1, native.note, parents=[parent], release="inline")
         second = kind.adopt(2, seen.append, release="inline", runtime=cukeep.Runtime("plugin"))
+        assert type(second).__module__ == kind.__module__
         assert type(first) is kind and isinstance(second, kind) and (kind is Handle or type(second) is kind)
         parent.close()
         clone = second.clone()
@@ -236,6 +238,7 @@ def test_bad_input_names_the_argument_and_adopts_nothing():
         (TypeError, "function", ctypes.CFUNCTYPE(None, c_void_p)(print)),
         (ValueError, "function", 0),
         (TypeError, "before", 1.5),
+        (cukeep.StaleError, "after", closed),
         (OverflowError, "after", 2**64),
     ]:
         with raises(kind, name):
@@ -269,7 +272,18 @@ def test_detach_gives_the_pointer_back():
     parent.close()
     assert child.detach() == 3 and noted() == [2] and watcher() is None
     use_context()
-    assert ctypes.CDLL("libcublas.so.13").cublasDestroy_v2(c_void_p(Handle("cublas").detach())) == 0
+    cublas = Handle("cublas")
+    cublas.set_stream(cukeep.Stream())
+    with raises(cukeep.InvalidArgumentError, "stream"):
+        cublas.detach()
+    cublas.set_stream(None)
+    assert ctypes.CDLL("libcublas.so.13").cublasDestroy_v2(c_void_p(cublas.detach())) == 0
+
+
+def test_clones_of_an_abandoned_handle_can_each_be_detached():
+    handle = cukeep.adopt(1, Destructor(native.note), parents=[cukeep.adopt(2, lambda _: None)])
+    atexit._run_exitfuncs()
+    assert [handle.clone().detach() for _ in range(3)] == [1, 1, 1] and noted() == []
 
 
 def test_the_current_device():
@@ -284,6 +298,34 @@ def test_the_current_device():
         lambda device: cukeep.Allocator.from_description("pool", device),
     ]:
         assert make(CURRENT).device == 1
+
+
+def test_a_bad_device_or_name_is_named():
+    class Device:
+        def __int__(self):
+            return 1
+
+    use_context()
+    event = output(cuda.cuEventCreate, 0)
+    for call in [
+        *(cukeep.Stream, cukeep.Stream.lease, cukeep.Event, cukeep.device_runtime, cukeep.device_get_allocator),
+        *(cukeep.Allocator, cukeep.PinnedAllocator, cukeep.ManagedAllocator, cukeep.VirtualAllocator),
+        *(cukeep.DriverPoolAllocator, cukeep.device_check, cukeep.device_trim),
+        *(partial(each, "cublas") for each in (Handle, Handle.lease)),
+        *(partial(each, 0) for each in (cukeep.Stream.borrow, cukeep.Stream.adopt)),
+        *(partial(each, event) for each in (cukeep.Event.borrow, cukeep.Event.adopt)),
+        partial(cukeep.Allocator.from_description, "pool"),
+        partial(cukeep.CallbackAllocator, print, print),
+        partial(cukeep.parse_size, "1%"),
+        partial(cukeep.device_set_allocator, allocator=None),
+    ]:
+        for kind, device in (TypeError, "cuda:0"), (OverflowError, 2**40):
+            with raises(kind, "device is a CUDA ordinal"):
+                call(device)
+    assert cuda.cuEventDestroy_v2(event) == 0 and cukeep.Stream(Device()).device == 1
+    for call, name in (cukeep.Runtime, "name"), (Handle, "library"), (cukeep.Allocator.from_description, "description"):
+        with raises(TypeError, f"{name} is a str, not bytes"):
+            call(b"text")
 
 
 def test_events_that_block_or_are_another_librarys():

@@ -107,7 +107,8 @@ def test_a_finished_copy_is_no_leak_at_exit():
 
 def test_a_ctypes_pointer_is_an_address_though_it_has_a_buffer():
     stream, memory = Stream(HOST), (ctypes.c_char * 8)()
-    for pointer in ctypes.cast(memory, ctypes.c_void_p), ctypes.cast(memory, ctypes.POINTER(ctypes.c_int)):
+    for kind in ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p, ctypes.POINTER(ctypes.c_int):
+        pointer = ctypes.cast(memory, kind)
         memory.raw = bytes(8)
         stream.copy(pointer, b"abcdefgh")
         stream.synchronize()
@@ -132,6 +133,8 @@ def test_numpy_arrays_and_integers():
 
 def test_what_cannot_be_copied_is_refused_and_not_kept():
     stream, small, large = Stream(HOST), bytearray(4), bytearray(8)
+    closed = Buffer(4, stream=stream)
+    closed.close()
     for kind, text, arguments in [
         (ValueError, "destination is a read-only bytes", (bytes(4), small)),
         (ValueError, "destination is not contiguous", (memoryview(large)[::2], small)),
@@ -139,6 +142,8 @@ def test_what_cannot_be_copied_is_refused_and_not_kept():
         (ValueError, "8 bytes do not fit in the destination", (small, large)),
         (ValueError, "5 bytes do not fit in the source", (large, small, 5)),
         (TypeError, "source is a Buffer, an address or", (small, "text")),
+        (TypeError, "a size is an integer or text", (small, small, 4.0)),
+        (cukeep.StaleError, "source: this Buffer is closed", (small, closed)),
     ]:
         with raises(kind, text):
             stream.copy(*arguments)
