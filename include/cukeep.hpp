@@ -175,6 +175,9 @@ constexpr bool is_native = (std::is_pointer_v<T> || std::is_integral_v<T> || std
 template <class Native, class Destructor>
 using if_adoptable = std::enable_if_t<is_native<Native> && std::is_invocable_v<Destructor &, Native>>;
 
+template <class Destructor> constexpr bool may_be_null = std::is_scalar_v<Destructor>;
+template <class Signature> constexpr bool may_be_null<std::function<Signature>> = true;
+
 template <class Native> void *to_pointer(Native native) noexcept {
     if constexpr (std::is_pointer_v<Native>) return reinterpret_cast<void *>(reinterpret_cast<std::uintptr_t>(native));
     else return reinterpret_cast<void *>(static_cast<std::uintptr_t>(native));
@@ -216,7 +219,7 @@ public:
     // As cukeep::adopt, which spares you the type.
     template <class Destructor, class = detail::if_adoptable<Native, Destructor>>
     adopted(Native owned, Destructor destructor, cukeep_runtime inside = {}, std::uint32_t policy = 0) {
-        if constexpr (std::is_scalar_v<Destructor>) {
+        if constexpr (detail::may_be_null<Destructor>) {
             if (!destructor) throw error(CUKEEP_ERROR_INVALID_ARGUMENT, "cukeep::adopt: the destructor is null");
         }
         auto kept = std::make_unique<Destructor>(std::move(destructor));

@@ -117,6 +117,8 @@ CASE(after_a_failure_the_pointer_is_the_callers) {
     CHECK_STATUS(thrown_by([&] { holding(thing, {}, 3); }), CUKEEP_ERROR_INVALID_ARGUMENT);
     void (*const none)(Thing *) = nullptr;
     CHECK_STATUS(thrown_by([&] { (void)cukeep::adopt(thing.get(), none); }), CUKEEP_ERROR_INVALID_ARGUMENT);
+    const std::function<void(Thing *)> empty;
+    CHECK_STATUS(thrown_by([&] { (void)cukeep::adopt(thing.get(), empty); }), CUKEEP_ERROR_INVALID_ARGUMENT);
     CHECK(thing.use_count() == 1 && thing->closed == 0);
     CHECK_EQ(counters().live, 0);
 }
