@@ -143,7 +143,7 @@ cdef Handle take_child(PyObject *kind, uintptr_t native, destructor, uint64_t sc
     cdef cukeep_status status
     cdef list guards = []
     cdef bint has_abandoned_parent = False
-    # An edge that failed would leave a handle that cannot be given back, so the parents are held first.
+    # The parents are held first, so that only a shutdown can make an edge fail.
     for parent in parents:
         guard = Guard.__new__(Guard)
         status = guard.protect(parent)
@@ -161,12 +161,20 @@ cdef Handle take_child(PyObject *kind, uintptr_t native, destructor, uint64_t sc
     return handle
 
 
-cdef int link(Object handle, uint64_t parent) except -1:
-    """If a shutdown takes the parent just now, the handle, which would have been taken too, is leaked."""
+cdef int link(Handle handle, uint64_t parent) except -1:
+    """Gives a new handle a parent. A shutdown may take either just now, and this raises only with the pointer back."""
     cdef cukeep_status status = cukeep_depend(handle._id, parent)
-    if status != CUKEEP_OK:
-        handle._id = 0
-    return check(status)
+    cdef void *native = NULL
+    if status == CUKEEP_OK:
+        return 0
+    error = last_error(status)
+    # Only a snapshot or a shutdown's search can be holding it, for a moment.
+    while (status := handle.give_back(&native)) == CUKEEP_ERROR_BUSY:
+        pass
+    if status == CUKEEP_OK:
+        raise error
+    # The shutdown has the handle, and releases or abandons it as it would have a moment later.
+    return 0
 
 
 cdef inline Handle take(PyObject *kind, uintptr_t native, destructor, uint64_t scope, uint32_t flags):

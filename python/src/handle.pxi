@@ -102,19 +102,23 @@ cdef class Handle(Object):
 
         If anything else holds the handle, it raises BusyError and changes nothing.
         """
+        cdef void *native = NULL
+        check(self.give_back(&native))
+        return <uintptr_t>native
+
+    cdef cukeep_status give_back(self, void **native) except -1:
         cdef cukeep_handle handle = cukeep_handle(self.open_id())
         cdef uint64_t first_id = first_id_of(handle.id)
-        cdef void *native = NULL
         cdef cukeep_status status
         with nogil:
-            status = cukeep_handle_detach(handle, &native)
-        check(status)
-        self.first_id = first_id
-        if self.swap_id(0) != 0 and has_accounts:
-            uncount_owner(first_id)
-        free(self.call)
-        take_function(self.token)
-        return <uintptr_t>native
+            status = cukeep_handle_detach(handle, native)
+        if status == CUKEEP_OK:
+            self.first_id = first_id
+            if self.swap_id(0) != 0 and has_accounts:
+                uncount_owner(first_id)
+            free(self.call)
+            take_function(self.token)
+        return status
 
     def use_on(self, stream):
         """Declares that a stream uses the handle, so that the release waits for it. None is the default stream."""

@@ -39,7 +39,7 @@ cdef uint64_t create_interpreter() except 0:
 
 
 cdef uint64_t interpreter_as_parent() except 0:
-    """Raises if the runtime is down, which an edge to it would tell only when the adoption can no longer be undone."""
+    """Raises if the runtime is down, which an edge to it would tell only after the adoption."""
     Runtime.from_id(interpreter())
     return interpreter()
 
@@ -170,9 +170,10 @@ cdef class Keeper(Object):
         with nogil:
             status = cukeep_handle_adopt(runtime, <void *>self.token, let_go, 0, &out)
         check_kept(status, self.token)
-        self._id = out.id
+        # If a shutdown makes this fail, the id is leaked, so that no helper enters an interpreter that has ended.
         if scope is not None:
-            link(self, self.runtime.id)
+            check(cukeep_depend(out.id, self.runtime.id))
+        self._id = out.id
 
     cdef int tie(self, Object child) except -1:
         """Leaves the handle to `child` alone."""

@@ -249,6 +249,24 @@ def test_bad_input_names_the_argument_and_adopts_nothing():
     assert noted() == []
 
 
+def test_the_pointer_stays_the_callers_if_a_parent_goes_down_during_the_adoption():
+    class Interrupted(Handle):
+        def __new__(cls):
+            parents_runtime.shutdown()
+            return super().__new__(cls)
+
+    own_runtime = cukeep.Runtime("own")
+    for release in "background", "explicit":
+        for destructor in native.note, Destructor(native.note), lambda pointer: native.note(pointer):
+            parents_runtime = cukeep.Runtime("parent's")
+            parent = cukeep.adopt(2, None, runtime=parents_runtime)
+            with raises(cukeep.RuntimeDownError):
+                Interrupted.adopt(1, destructor, parents=[parent], runtime=own_runtime, release=release)
+    assert cukeep.get_counters().live == 0
+    own_runtime.shutdown(release=True)
+    assert noted() == []
+
+
 def test_detach_gives_the_pointer_back():
     def destructor(pointer):
         native.note(pointer)

@@ -1,5 +1,6 @@
 """Threads that share objects. These races are rare with a GIL; scripts/deep/free-threaded runs them without one."""
 
+import contextlib
 import gc
 import sys
 import sysconfig
@@ -40,6 +41,21 @@ def assert_all_released():
 
 def test_the_import_leaves_the_gil_off():
     assert not (sysconfig.get_config_var("Py_GIL_DISABLED") and sys._is_gil_enabled())
+
+
+def test_an_adoption_that_raises_in_a_shutdown_has_not_taken_the_pointer():
+    for _ in range(200):
+        runtime, adopted, released = cukeep.Runtime("plugin"), [], []
+
+        def work(index, runtime=runtime, adopted=adopted, released=released):
+            with contextlib.suppress(cukeep.RuntimeDownError):
+                while index != 0 or len(adopted) < 10:
+                    adopted.append(cukeep.adopt(1, released.append, runtime=runtime))
+                runtime.shutdown(release=True)
+
+        together(work)
+        assert len(released) == len(adopted)
+    assert_all_released()
 
 
 def test_each_python_destructor_gets_its_own_pointer_once():
