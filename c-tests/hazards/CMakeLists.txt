@@ -21,3 +21,6 @@ foreach(program hazards_loader nothing_linked)
   add_dependencies(${program} fake_runtime plugin cukeep_library)
 endforeach()
 target_link_options(hazards_loader PRIVATE "LINKER:--export-dynamic")
+
+# This program replaces the unwinder that cukeep calls, so no other case shares it.
+cukeep_test_program(hazards_unwinder SOURCES unwinder/locking.cpp)

@@ -29,15 +29,15 @@ ctor::declarative::ctor! {
 }
 
 extern "C" fn before_fork() {
-    fork_lock::take();
+    fork_lock::before_fork();
 }
 
 extern "C" fn in_parent() {
-    fork_lock::give_back();
+    fork_lock::in_parent();
 }
 
 extern "C" fn in_child() {
-    fork_lock::give_back();
+    fork_lock::in_child();
     table::existing().inspect(|parents| parents.mark_inherited());
     Thread::forget_inherited();
     fork::abandon_inherited();

@@ -47,6 +47,18 @@ fn look_up(address: usize) -> Option<libc::Dl_info> {
     }
 }
 
+/// The size of the exported variable at this address.
+pub fn size_of_symbol(address: usize) -> Option<usize> {
+    const RTLD_DL_SYMENT: c_int = 1;
+    // SAFETY: zeros are a `Dl_info`, and with this flag `dladdr1` gives null or an entry of a loaded file's symbols.
+    unsafe {
+        let (mut info, mut symbol) = (std::mem::zeroed(), std::ptr::null_mut());
+        libc::dladdr1(address as *const c_void, &raw mut info, &raw mut symbol, RTLD_DL_SYMENT);
+        let symbol = symbol.cast::<libc::Elf64_Sym>().as_ref()?;
+        (info.dli_saddr as usize == address).then_some(symbol.st_size as usize)
+    }
+}
+
 /// `None` for generated code, such as a ctypes or cffi callback.
 pub fn module_of(function: usize) -> Option<Module<Library>> {
     let info = look_up(function)?;

@@ -2,6 +2,7 @@
 
 pub mod exit;
 pub mod file;
+mod list_lock;
 pub mod loader;
 pub mod names;
 pub mod shield;

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
+use super::list_lock;
 use super::loader::{self, FileFinder};
-use crate::os::fork_lock;
 
 static FILE_FINDER: OnceLock<Option<FileFinder>> = OnceLock::new();
 
@@ -23,10 +23,12 @@ pub struct Frame {
 
 /// For load, since it asks the loader.
 pub(super) fn prepare() {
+    list_lock::prepare();
     FILE_FINDER.get_or_init(FileFinder::load);
 }
 
-/// Visits frames from the innermost outwards until `test` is true of one.
+/// Visits frames from the innermost outwards until `test` is true of one. Visits none in a forked child in which
+/// the unwinder would hang.
 pub fn any_frame<F: FnMut(Frame) -> bool>(test: F) -> bool {
     extern "C" fn step<F: FnMut(Frame) -> bool>(frame: *mut c_void, data: *mut c_void) -> c_int {
         const CONTINUE: c_int = 0;
@@ -43,7 +45,7 @@ pub fn any_frame<F: FnMut(Frame) -> bool>(test: F) -> bool {
     }
     let mut data = (test, false);
     // SAFETY: `data` outlives the walk.
-    unsafe { _Unwind_Backtrace(step::<F>, (&raw mut data).cast()) };
+    list_lock::guarded(|| unsafe { _Unwind_Backtrace(step::<F>, (&raw mut data).cast()) });
     data.1
 }
 
@@ -65,7 +67,7 @@ pub fn is_called_by(library: &str) -> bool {
         // SAFETY: a file that has a frame on this stack stays loaded.
         return any_frame(|frame| unsafe { finder.path_of(frame.return_address) }.is_some_and(is_wanted));
     }
-    // This takes the lock on the list of libraries, as the unwinder itself does on such a glibc.
-    fork_lock::without_fork(|| loader::code_of(|path, _| is_wanted(path)))
+    list_lock::guarded(|| loader::code_of(|path, _| is_wanted(path)))
+        .flatten()
         .is_some_and(|code| any_frame(|frame| code.contains(&frame.return_address)))
 }
