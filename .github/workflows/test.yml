@@ -32,9 +32,6 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: mamba-org/setup-micromamba@v2
-        with:
-          init-shell: none
       # A later clippy may have new warnings, which are errors here.
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       - run: ${{ matrix.script }}

@@ -29,6 +29,7 @@ TOOLCHAIN = ROOT / ".venv/manylinux"
 OLD_GLIBC = TOOLCHAIN / "x86_64-conda-linux-gnu/sysroot/lib64"
 OLD_LOADER = [OLD_GLIBC / "ld-2.28.so", "--inhibit-cache", "--library-path", OLD_GLIBC]
 OLD_RUNTIME = f"{TOOLCHAIN}/lib/libgcc_s.so.1:{TOOLCHAIN}/lib/libstdc++.so.6"
+CONDA_LIBGCC = ROOT / ".venv/dist-checks/lib/libgcc_s.so.1"
 # The newest symbol versions that manylinux_2_28 allows.
 NEWEST = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
 
@@ -42,9 +43,9 @@ def check_quickstart(*python, **options):
 
 def install(python, folder, *arguments, **options):
     """Installs into a fresh virtual environment, and returns its Python."""
-    run(python, "-m", "venv", "--without-pip", folder / "venv")
+    run(python, "-m", "venv", folder / "venv")
     fresh = folder / "venv/bin/python"
-    run(sys.executable, "-m", "pip", "--python", fresh, "install", *arguments, cwd=folder, **options)
+    run(fresh, "-m", "pip", "install", *arguments, cwd=folder, **options)
     return fresh
 
 
@@ -115,6 +116,16 @@ def test_a_wheel_has_the_archives_library_once_and_under_its_own_name(kind, pref
     assert "Library soname: [libcukeep.so.1]" in run("readelf", "--dynamic", prefix / "lib/libcukeep.so.1")
 
 
+def test_a_wheel_has_every_file_of_the_package_and_of_the_archive(kind, prefix):
+    """Among them are the sources that the hook for PyTorch compiles, and the static shim."""
+    sources = run("git", "ls-files", "cukeep", cwd=ROOT / "python").splitlines()
+    native = [f"cukeep/{path.relative_to(prefix)}" for path in prefix.glob("*/**/*") if path.is_file()]
+    wanted = {*sources, *native}
+    assert {"cukeep/hooks/_torch/allocator.cpp", "cukeep/lib/libcukeep_shim_static.a"} <= wanted
+    with zipfile.ZipFile(WHEELS[kind]) as wheel:
+        assert wanted <= set(wheel.namelist())
+
+
 def test_a_wheel_runs_without_a_compiler(python):
     check_quickstart(python, PATH="/nonexistent")
 
@@ -176,8 +187,19 @@ def test_the_moved_archive_builds_the_example_with_pkg_config(modules, glibc, pr
     flags = run("pkg-config", "--cflags", "--libs", *modules.split(), PKG_CONFIG_PATH=prefix / "lib/pkgconfig")
     # The whole of the static shim is linked, since its symbols have no versions until then.
     flags = ["-Wl,--no-as-needed,--whole-archive", *shlex.split(flags), "-Wl,--no-whole-archive"]
-    run(*compiler, ROOT / "examples/c/main.c", *flags, f"-Wl,-rpath,{prefix}/lib", "-o", tmp_path / "main")
-    check_example("c", *loader, tmp_path / "main", LD_PRELOAD=OLD_RUNTIME if loader else "")
+    # The static shim expects a CUDA runtime beside it, of which it needs this one function.
+    (tmp_path / "runtime.c").write_text("int cudaFree(void *pointer) { return pointer != 0; }\n")
+    run(*compiler, ROOT / "examples/c/main.c", "runtime.c", *flags, f"-Wl,-rpath,{prefix}/lib", cwd=tmp_path)
+    check_example("c", *loader, tmp_path / "a.out", LD_PRELOAD=OLD_RUNTIME if loader else "")
+
+
+@pytest.mark.parametrize("other_thread", ["throws", "allocates"])
+@pytest.mark.parametrize("runtime", ["glibc 2.28", "conda-forge's libgcc"])
+def test_a_forked_child_works_where_the_unwinder_takes_a_lock(runtime, other_thread, prefix, tmp_path):
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lcukeep", f"-Wl,-rpath,{prefix}/lib", "-pthread"]
+    run(TOOLCHAIN / "bin/x86_64-conda-linux-gnu-g++", ROOT / "c-tests/dist/forks.cpp", *flags, cwd=tmp_path)
+    loader, preload = (OLD_LOADER, OLD_RUNTIME) if runtime == "glibc 2.28" else ([], CONDA_LIBGCC)
+    assert run(*loader, tmp_path / "a.out", other_thread, LD_PRELOAD=preload) == "0 failed\n"
 
 
 def test_the_licences_name_each_crate_in_the_library(kind, prefix):

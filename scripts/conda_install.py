@@ -1,0 +1,14 @@
+"""`conda_install.py PREFIX PACKAGE...` installs from conda-forge, on a machine that has neither conda nor mamba."""
+
+import asyncio
+import sys
+
+import rattler
+
+
+async def install(prefix: str, *packages: str) -> None:
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, show_progress=False)
+
+
+asyncio.run(install(*sys.argv[1:]))
