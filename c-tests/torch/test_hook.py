@@ -73,3 +73,29 @@ def test_sharing_with_another_process_raises_and_names_the_way_out():
     result = run(program)
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
     assert "another process" in result.stdout and "MemPool" in result.stdout
+
+
+def test_the_variable_that_switches_caching_off_is_obeyed():
+    program = """
+        hook.enable()
+        tensor = torch.empty(128, device="cuda")
+        print(cukeep.device_get_allocator(0).get_pool_usage().reserved)
+    """
+    assert_clean(run(program, PYTORCH_NO_CUDA_MEMORY_CACHING=1), "0\n")
+
+
+def test_a_child_drops_what_it_inherited_after_enabling_twice_and_with_a_history():
+    program = """
+        import importlib, os
+        hook.enable()
+        importlib.reload(hook).enable()
+        torch.cuda.memory._record_memory_history(stacks="python")
+        plain, recorded = torch.empty(128, device="cuda"), torch.empty(128, device="cuda")
+        recorded.record_stream(torch.cuda.Stream())
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if os.fork() == 0:
+            del plain, recorded
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert_clean(run(program), "0\n")

@@ -5,13 +5,6 @@ import shutil
 
 from torchtest import KIT, assert_clean, attempt
 
-# Kernels compute nothing here, so the host does the work of the two that the check has.
-CHECK_THE_HOOK = """
-import torch, gpu_kit.hooks
-torch.ones = lambda size, dtype, device: torch.full([size], 1, dtype=dtype).to(device)
-torch.Tensor.sum = lambda tensor: torch.sum(tensor.cpu())
-gpu_kit.hooks.check("torch")
-"""
 MADE_UP_JOBS = """
 import os, signal, torch
 from gpu_kit.torch_jobs import tools
@@ -52,7 +45,7 @@ def run(kit, folder, *parts, **settings):
 
 
 def test_the_hook_passes_its_check():
-    result = attempt("-c", CHECK_THE_HOOK)
+    result = attempt("-c", "import gpu_kit.hooks; gpu_kit.hooks.check('torch')")
     assert_clean(result, "\nreport: torch allocated from cukeep's pool, and gave the memory back\n")
 
 

@@ -79,6 +79,45 @@ def job_temporaries_reuse_a_block() -> torch.Tensor:
     return source
 
 
+def job_block_stays_off_a_third_stream() -> torch.Tensor:
+    """As in FSDP, a second stream reads a dropped tensor without record_stream. Only its own stream would wait."""
+    own, reader, third = (torch.cuda.Stream() for _ in range(3))
+    values, others = tools.pattern(32 * MIB), tools.pattern(32 * MIB, seed=1).pin_memory()
+    result = tools.block(32 * MIB)
+    with torch.cuda.stream(own):
+        gathered = values.cuda()
+    tools.keep_busy(reader, 1)
+    with torch.cuda.stream(reader):
+        result.copy_(gathered)
+    del gathered
+    own.synchronize()
+    with torch.cuda.stream(third):
+        newcomer = others.cuda(non_blocking=True)
+    torch.cuda.synchronize()
+    tools.expect_copied(result, values)
+    return newcomer
+
+
+def job_recorded_block_is_reused() -> torch.Tensor:
+    side = torch.cuda.Stream()
+    for _ in range(20):
+        tools.block(64 * MIB).record_stream(side)
+        side.synchronize()
+    tools.expect_equal(torch.cuda.max_memory_reserved(), 64 * MIB)
+    return tools.block(MIB)
+
+
+def job_caching_switched_off() -> torch.Tensor:
+    cached = tools.block(MIB)
+    torch.cuda.memory.caching_allocator_enable(False)
+    uncached = tools.block(MIB)
+    del cached
+    tools.expect_equal(torch.cuda.memory_allocated(), 0)
+    torch.cuda.memory.caching_allocator_enable(True)
+    del uncached
+    return tools.block(MIB)
+
+
 def job_sharing_from_a_mem_pool() -> torch.Tensor:
     """The hook refuses to share its own memory, and names this as the way out."""
     tools.skip_unless(not tools.is_simulated(), "a card, as the simulated driver shares no memory")

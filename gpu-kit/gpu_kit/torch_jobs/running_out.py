@@ -44,6 +44,18 @@ def job_memory_fraction() -> torch.Tensor:
     return tools.block(LIMIT // 2)
 
 
+def job_fraction_covers_a_mem_pool() -> torch.Tensor:
+    tools.limit_memory(LIMIT)
+    ordinary, pool = tools.block(LIMIT // 2), torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        private = tools.block(LIMIT // 4)
+        with tools.expect_out_of_memory():
+            tools.block(LIMIT // 2)
+    tools.expect_between(ordinary.nbytes + private.nbytes, torch.cuda.max_memory_reserved(), LIMIT)
+    del private
+    return ordinary
+
+
 def job_accelerate_search() -> torch.Tensor:
     protocol.require("accelerate")
     tools.limit_memory(LIMIT)
