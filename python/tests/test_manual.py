@@ -67,6 +67,7 @@ RUNS = [
     Example("cpp/decode_loop.cpp"),
     Example("cpp/main.cpp"),
     Example("cpp/policies.cpp"),
+    Example("python/blas.py"),
     Example("python/diagnostics.py"),
     Example("python/memory.py"),
     Example("python/quickstart.py"),
