@@ -29,6 +29,7 @@ outputs:
         - ${{ stdlib('c') }}
         - cmake
         - ninja
+        - patchelf
       run_exports:
         - ${{ pin_subpackage('libcukeep', upper_bound='x') }}
     tests:
@@ -63,6 +64,7 @@ outputs:
         - ${{ stdlib('c') }}
         - cmake
         - ninja
+        - patchelf
       host:
         - ${{ pin_subpackage('libcukeep', exact=True) }}
         - cython >=3.1
