@@ -465,10 +465,10 @@ cukeep_status cukeep_library_set_path(const char *library, const char *path);
  * cukeep_get_device then tells. A token belongs to the current context's device, or to `device` if none is current. */
 #define CUKEEP_STREAM_FIND_DEVICE 2
 
-/* For cukeep_stream_borrow, where programs use memory on other streams without declaring it, as PyTorch's may. What is
- * freed on this id serves this id again at once. Any other reuse waits for all the work that the device had at the
- * free, behind an event that a pool records before it grows or trims. That event breaks a capture on a stream that
- * cukeep does not know, and before CUDA 12.5 it is a synchronize. Each such borrow counts as a stream of its own. */
+/* For cukeep_stream_borrow, where programs use memory on other streams without declaring it, as PyTorch's may. A block
+ * that is freed into a pool on this id serves only this id again, until the pool cannot grow or is trimmed. Any other
+ * reuse then waits for all the device's work, behind one event. That event breaks a capture on a stream that cukeep
+ * does not know, and before CUDA 12.5 it is a synchronize. Each such borrow counts as a stream of its own. */
 #define CUKEEP_STREAM_WHOLE_DEVICE 4
 
 /* Creates a stream. The caller owns the id. `priority` is CUDA's: 0 is the default and lower runs sooner; the host

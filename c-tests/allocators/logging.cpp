@@ -157,6 +157,20 @@ CASE(the_log_is_whole_after_a_reset, on_sim) {
     CHECK_OK(cukeep_allocator_destroy(log));
 }
 
+CASE(the_default_allocator_logs_to_another_file_after_a_reset, on_sim) {
+    setenv("CUKEEP_ALLOCATOR", "pool | logging(log.csv, unbuffered=yes)", 1);
+    for (int rounds : {3, 2, 1}) {
+        const cukeep_allocator log = GET(cukeep_device_get_allocator, 0);
+        churn(log, rounds);
+        CHECK_OK(cukeep_allocator_destroy(log));
+        CHECK_CUDA(cuDevicePrimaryCtxReset(0));
+        CHECK_STATUS(cukeep_device_check(0), CUKEEP_ERROR_RUNTIME_DOWN);
+    }
+    CHECK_EQ(lines_of("log.csv").size(), 7);
+    CHECK_EQ(lines_of("log.csv.1").size(), 5);
+    CHECK_EQ(lines_of("log.csv.2").size(), 3);
+}
+
 // To exit quickly, a program leaks its allocator, and with it the rows that are still buffered.
 CASE(exit_without_cukeep, on_host, twin("is 0, not 1")) {
     in_child([] { *new std::ofstream("log.csv") << "row\n"; });

@@ -65,6 +65,19 @@ CASE(a_steady_loop_on_two_such_streams_records_no_event, on_sim, env("STREAM", "
     CHECK_EQ(records() - before, 0);
 }
 
+CASE(a_pool_that_grows_leaves_an_unseen_capture_valid, on_sim, env("STREAM", "created")) {
+    const cukeep_allocator pool = stack("pool");
+    const cukeep_stream first = borrow_with(CUKEEP_STREAM_WHOLE_DEVICE);
+    const cukeep_stream second = borrow_with(CUKEEP_STREAM_WHOLE_DEVICE);
+    for (cukeep_stream stream : {first, second}) release(allocate(pool, 4 * MIB, stream));
+    CUstream unseen;
+    CUgraph graph;
+    CHECK_CUDA(cuStreamCreate(&unseen, CU_STREAM_NON_BLOCKING));
+    CHECK_CUDA(cuStreamBeginCapture(unseen, CU_STREAM_CAPTURE_MODE_RELAXED));
+    allocate(pool, 64 * MIB, second);
+    CHECK_CUDA(cuStreamEndCapture(unseen, &graph));
+}
+
 CASE(the_flag_is_only_for_borrowing_a_single_cuda_stream, on_sim) {
     constexpr uint32_t FLAG = CUKEEP_STREAM_WHOLE_DEVICE;
     CHECK_REFUSED(CUKEEP_ERROR_INVALID_ARGUMENT, cukeep_stream_borrow, CUKEEP_HOST, nullptr, FLAG);

@@ -20,10 +20,10 @@ pub const CUKEEP_STREAM_NON_BLOCKING: u32 = 1;
 /// For cukeep_stream_borrow and cukeep_stream_adopt: use the CUDA device that `native` belongs to, which
 /// cukeep_get_device then tells. A token belongs to the current context's device, or to `device` if none is current.
 pub const CUKEEP_STREAM_FIND_DEVICE: u32 = 2;
-/// For cukeep_stream_borrow, where programs use memory on other streams without declaring it, as PyTorch's may. What is
-/// freed on this id serves this id again at once. Any other reuse waits for all the work that the device had at the
-/// free, behind an event that a pool records before it grows or trims. That event breaks a capture on a stream that
-/// cukeep does not know, and before CUDA 12.5 it is a synchronize. Each such borrow counts as a stream of its own.
+/// For cukeep_stream_borrow, where programs use memory on other streams without declaring it, as PyTorch's may. A block
+/// that is freed into a pool on this id serves only this id again, until the pool cannot grow or is trimmed. Any other
+/// reuse then waits for all the device's work, behind one event. That event breaks a capture on a stream that cukeep
+/// does not know, and before CUDA 12.5 it is a synchronize. Each such borrow counts as a stream of its own.
 pub const CUKEEP_STREAM_WHOLE_DEVICE: u32 = 4;
 
 fn options(flags: u32, priority: i32) -> Result<StreamOptions> {

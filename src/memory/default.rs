@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::adaptors::logging::Logging;
 use super::allocator::Allocator;
 use super::description;
 use crate::device::Device;
@@ -66,6 +67,10 @@ fn build(thread: &Thread, ordinal: i32) -> Result<OwnedId> {
         Status::InvalidArgument => blame(error),
         _ => error,
     })?;
+    // The default is built again after a reset, and that must not wipe the log of the run so far.
+    if let Ok(log) = Logging::of(&*Allocator::find(thread, first.id())?) {
+        log.keep_file();
+    }
     // A first id would count as the user's.
     OwnedId::of(thread, &object::acquire(thread, first.id())?)
 }

@@ -26,6 +26,8 @@ const BUFFER: usize = 64 << 10;
 static OPEN: PerProcess<Lock<Vec<Weak<Lock<Log>>>>> = PerProcess::new(Lock::default);
 /// Set by `unbuffer_all`. The lock of `OPEN` orders it with the creation of a log.
 static NO_BUFFERS: AtomicBool = AtomicBool::new(false);
+/// The files that no later log of this process replaces.
+static KEPT: PerProcess<Lock<Vec<PathBuf>>> = PerProcess::new(Lock::default);
 
 struct Log {
     file: File,
@@ -39,10 +41,13 @@ struct Log {
 /// Two logs would destroy each other in one file, as a forked worker's and its parent's would under one
 /// `CUKEEP_ALLOCATOR`. So while a file is in use, the next log goes to `PATH.1`, `PATH.2` and so on.
 fn open_unused(wanted: &Path) -> io::Result<(File, PathBuf)> {
+    let kept = KEPT.get().lock().clone();
     for number in 0..10_000 {
         let mut path = wanted.as_os_str().to_owned();
         path.push(if number == 0 { String::new() } else { format!(".{number}") });
-        if let Some(file) = os::file::claim(&path)? {
+        if !kept.iter().any(|each| *each == path)
+            && let Some(file) = os::file::claim(&path)?
+        {
             return Ok((file, path.into()));
         }
     }
@@ -132,6 +137,12 @@ impl Logging {
 
     pub fn flush(&self) -> Result<()> {
         self.log.lock().flush()
+    }
+
+    /// Makes this log's file count as in use for the rest of the process.
+    pub fn keep_file(&self) {
+        let path = self.log.lock().path.clone();
+        KEPT.get().lock().push(path);
     }
 
     pub fn unbuffer(&self) {

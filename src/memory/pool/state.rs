@@ -61,10 +61,10 @@ pub struct Usage {
 /// On which streams a thread may make driver calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Touch {
-    /// Not on one that another live thread used last, which may begin a capture at any moment.
+    /// Not on one that another live thread used last, which may begin a capture at any moment. Nor on one whose event
+    /// must follow all work of the device, which would break a capture that cukeep cannot see.
     Own,
-    /// Also for a borrowed stream that was let go with no event. One for it must follow all work of the device, which
-    /// would break a capture that cukeep cannot see.
+    /// Also for a borrowed stream that was let go with no event, though it needs such an event.
     Forgotten,
     Any,
 }
@@ -74,8 +74,10 @@ impl Touch {
     pub fn can_fence(self, thread: &Thread, stream: &Timeline, epoch: u64) -> bool {
         match self {
             _ if stream.fenced() >= epoch => true,
-            Self::Own => !stream.is_anothers(thread) && !stream.is_forgotten(),
-            Self::Forgotten => !stream.is_anothers(thread),
+            Self::Forgotten if stream.is_forgotten() => true,
+            Self::Own | Self::Forgotten => {
+                !stream.is_anothers(thread) && !stream.is_forgotten() && !stream.is_whole_device()
+            }
             Self::Any => true,
         }
     }
