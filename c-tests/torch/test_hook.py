@@ -99,3 +99,26 @@ def test_a_child_drops_what_it_inherited_after_enabling_twice_and_with_a_history
         print(os.wait()[1])
     """
     assert_clean(run(program), "0\n")
+
+
+def test_a_capture_waits_for_a_destructor_that_would_break_it():
+    program = """
+        import ctypes, threading, time
+        hook.enable()
+        source, started = torch.empty(128, device="cuda"), threading.Event()
+
+        def destroy_as_cublas_does(_):
+            started.set()
+            time.sleep(0.3)
+            ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
+
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            cukeep.adopt(1, destroy_as_cublas_does, runtime=cukeep.device_runtime(0))
+            started.wait()
+            graph.capture_begin()
+            source.clone()
+            time.sleep(0.6)
+            graph.capture_end()
+    """
+    assert_clean(run(program))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import functools
 import warnings
+from typing import Any
 
 import torch
 
+import cukeep
 from cukeep.hooks import _native, _torch
 
 _allocator: object = None
@@ -19,6 +23,21 @@ def _enable_pluggable() -> object:
     allocator.allocator().set_reset_fn(_native.address("cukeep_torch_empty_cache"))
     torch.cuda.memory.change_current_allocator(allocator)
     return allocator
+
+
+def _begin_captures_under_a_hold() -> None:
+    """cukeep keeps releases out of a capture that has begun. Only a hold also waits for one that is running."""
+    begin = torch.cuda.CUDAGraph.capture_begin
+
+    @functools.wraps(begin)
+    def capture_begin(*arguments: Any, **keywords: Any) -> Any:
+        with contextlib.ExitStack() as stack:
+            # A release that outlasts the wait may well have nothing to do with CUDA.
+            with contextlib.suppress(cukeep.BusyError):
+                stack.enter_context(cukeep.Hold())
+            return begin(*arguments, **keywords)
+
+    torch.cuda.CUDAGraph.capture_begin = capture_begin
 
 
 def enable() -> None:
@@ -45,4 +64,5 @@ def enable() -> None:
     library.cukeep_torch_install.restype = ctypes.c_bool
     if not library.cukeep_torch_install():
         raise RuntimeError("cukeep's hook must be enabled before PyTorch's first use of CUDA")
+    _begin_captures_under_a_hold()
     _allocator = library
