@@ -1,5 +1,5 @@
 # A tag such as v0.2.0 makes a draft release of the files that scripts/deep/dist checked. Nothing goes to a registry.
-# This workflow has never run on GitHub.
+# This workflow passes actionlint, but it has never run on GitHub.
 name: Release
 
 on:

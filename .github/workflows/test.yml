@@ -1,4 +1,4 @@
-# This workflow has never run on GitHub.
+# This workflow passes actionlint, but it has never run on GitHub.
 name: Test
 
 on:

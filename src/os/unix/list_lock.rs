@@ -3,6 +3,9 @@
 //! So does the unwinder, for each frame, unless both glibc and libgcc have `_dl_find_object`. `fork` does not reset
 //! that lock, so if a thread holds it at a fork, whoever takes it in the child hangs. No call tries the lock without
 //! waiting. We therefore find it at load, and read it in each child. We never write it.
+//!
+//! libgcc has a lock of its own, which it takes once a JIT compiler has registered frames. That one is private and
+//! cannot be found in this way, so a child is safe from it only in that a fork waits for our own walks.
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
