@@ -25,7 +25,8 @@ set(sources call capture context controls copy device event graph handle memory 
 list(TRANSFORM sources REPLACE "(.+)" "driver/\\1.cpp")
 add_library(cusim SHARED ${sources})
 target_compile_features(cusim PRIVATE cxx_std_17)
-target_compile_options(cusim PRIVATE ${sim_warnings} -fno-semantic-interposition)
+# Optimized in every build, or a timing on it would mostly measure the simulation.
+target_compile_options(cusim PRIVATE ${sim_warnings} -O2 -fno-semantic-interposition)
 target_include_directories(cusim SYSTEM PUBLIC "${CUKEEP_CUDA_INCLUDE_DIR}")
 target_include_directories(cusim PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 target_link_libraries(cusim PRIVATE Threads::Threads)
