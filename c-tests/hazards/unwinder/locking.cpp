@@ -38,6 +38,13 @@ void use_cukeep() {
     });
 }
 
+// This is registered before any library's constructor runs, so at a fork it runs after cukeep's handler.
+Action *last_before_fork;
+void register_first() {
+    pthread_atfork([] { last_before_fork ? (*last_before_fork)() : void(); }, nullptr, nullptr);
+}
+__attribute__((section(".preinit_array"), used)) void (*const preinit)() = register_first;
+
 } // namespace
 
 extern "C" _Unwind_Reason_Code _Unwind_Backtrace(_Unwind_Trace_Fn step, void *data) {
@@ -80,4 +87,12 @@ CASE(a_fork_waits_for_a_walk_so_that_cukeep_leaves_no_lock_in_the_child) {
     stall.resume.open();
     forker.join();
     walker.join();
+}
+
+// A thread's end walks its stack. If each walk waited long for the fork that is waiting for it, the case would time out.
+CASE(a_fork_handler_can_join_threads_that_used_cukeep) {
+    last_before_fork = new Action([] {
+        for (int worker = 0; worker < 200; ++worker) use_cukeep();
+    });
+    in_child([] {});
 }
