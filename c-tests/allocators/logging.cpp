@@ -171,6 +171,13 @@ CASE(the_default_allocator_logs_to_another_file_after_a_reset, on_sim) {
     CHECK_EQ(lines_of("log.csv.2").size(), 3);
 }
 
+CASE(the_default_allocators_of_two_devices_share_a_log_that_is_no_file, on_sim) {
+    CHECK_EQ(symlink("/dev/null", "log.csv"), 0);
+    setenv("CUKEEP_ALLOCATOR", "pool | logging(log.csv)", 1);
+    for (int device : {0, 1}) CHECK_OK(cukeep_allocator_destroy(GET(cukeep_device_get_allocator, device)));
+    CHECK(access("log.csv.1", F_OK) != 0);
+}
+
 // To exit quickly, a program leaks its allocator, and with it the rows that are still buffered.
 CASE(exit_without_cukeep, on_host, twin("is 0, not 1")) {
     in_child([] { *new std::ofstream("log.csv") << "row\n"; });

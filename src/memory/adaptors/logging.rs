@@ -139,10 +139,12 @@ impl Logging {
         self.log.lock().flush()
     }
 
-    /// Makes this log's file count as in use for the rest of the process.
+    /// Makes this log's file count as in use for the rest of the process. Logs still share a pipe or a terminal.
     pub fn keep_file(&self) {
-        let path = self.log.lock().path.clone();
-        KEPT.get().lock().push(path);
+        let log = self.log.lock();
+        let path = log.file.metadata().is_ok_and(|file| file.is_file()).then(|| log.path.clone());
+        drop(log);
+        KEPT.get().lock().extend(path);
     }
 
     pub fn unbuffer(&self) {
