@@ -122,3 +122,84 @@ def test_a_capture_waits_for_a_destructor_that_would_break_it():
             graph.capture_end()
     """
     assert_clean(run(program))
+
+
+@pytest.mark.parametrize("ending", ["graph.capture_end()", "fail(graph)"])
+def test_a_capture_on_an_external_stream_keeps_releases_out_until_it_ends(ending):
+    program = f"""
+        import contextlib, ctypes, time
+        hook.enable()
+        driver, native = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        source, old = torch.empty(128, device="cuda"), torch.empty(1 << 20, device="cuda")
+        assert driver.cuStreamCreate(ctypes.byref(native), 1) == 0
+
+        def fail(graph):
+            driver.cusim_print_violations(0)
+            driver.cuCtxSynchronize()
+            with contextlib.suppress(RuntimeError):
+                graph.capture_end()
+                print("the capture was valid")
+
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.ExternalStream(native.value)):
+            graph.capture_begin()
+            source.clone()
+            del old
+            time.sleep(0.3)
+            {ending}
+        cukeep.flush()
+        print(cukeep.get_counters().queued)
+    """
+    assert_clean(run(program, CUKEEP_ALLOCATOR="plain"), "0\n")
+
+
+def test_a_fraction_does_not_count_what_other_frameworks_have_in_the_pool():
+    program = """
+        hook.enable()
+        total = torch.cuda.mem_get_info()[1]
+        torch.cuda.set_per_process_memory_fraction(0.25)
+
+        def fits(size):
+            try:
+                return torch.empty(size, dtype=torch.uint8, device="cuda").is_cuda
+            except torch.OutOfMemoryError:
+                return False
+
+        first = torch.empty(128, device="cuda")
+        theirs = cukeep.Buffer(total // 2, allocator=cukeep.device_get_allocator(0))
+        print(fits(total // 8), fits(total // 3))
+        torch.cuda.empty_cache()
+        pool = torch.cuda.MemPool()
+        with torch.cuda.use_mem_pool(pool):
+            print(fits(total // 8), fits(total // 3))
+    """
+    assert_clean(run(program), "True False\nTrue False\n")
+
+
+def test_running_out_in_a_capture_leaves_it_valid_though_an_older_graph_has_died():
+    program = """
+        hook.enable()
+        source = torch.empty(128, device="cuda")
+        for _ in range(2):
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                result = source.clone()
+                try:
+                    torch.empty(1 << 40, device="cuda")
+                except torch.OutOfMemoryError:
+                    print("caught")
+    """
+    assert_clean(run(program), "caught\ncaught\n")
+
+
+def test_a_snapshot_has_every_annotation():
+    program = """
+        hook.enable()
+        torch.cuda.init()
+        torch.cuda.memory._record_memory_history(stacks="python", global_record_annotations=True)
+        for name in ("forward", "backward"):
+            with torch.profiler.record_function(name):
+                torch.empty(128, device="cuda")
+        print(*(each["name"] for each in torch.cuda.memory._snapshot()["external_annotations"]))
+    """
+    assert_clean(run(program), "forward forward backward backward\n")

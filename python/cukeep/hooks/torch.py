@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import warnings
+import weakref
 from typing import Any
 
 import torch
@@ -26,18 +27,28 @@ def _enable_pluggable() -> object:
 
 
 def _begin_captures_under_a_hold() -> None:
-    """cukeep keeps releases out of a capture that has begun. Only a hold also waits for one that is running."""
-    begin = torch.cuda.CUDAGraph.capture_begin
+    """cukeep keeps releases out of a capture that it sees. Only a hold also waits for a release that is running."""
+    begin, end = torch.cuda.CUDAGraph.capture_begin, torch.cuda.CUDAGraph.capture_end
+    # A capture on an ExternalStream is not seen, so its hold lasts until it ends or its graph dies.
+    holds: weakref.WeakKeyDictionary[object, contextlib.ExitStack[Any]] = weakref.WeakKeyDictionary()
 
     @functools.wraps(begin)
-    def capture_begin(*arguments: Any, **keywords: Any) -> Any:
-        with contextlib.ExitStack() as stack:
+    def capture_begin(graph: object, *arguments: Any, **keywords: Any) -> None:
+        with contextlib.ExitStack() as hold:
             # A release that outlasts the wait may well have nothing to do with CUDA.
             with contextlib.suppress(cukeep.BusyError):
-                stack.enter_context(cukeep.Hold())
-            return begin(*arguments, **keywords)
+                hold.enter_context(cukeep.Hold())
+            begin(graph, *arguments, **keywords)
+            stream = torch.cuda.current_stream()
+            if stream.stream_id == stream.cuda_stream:
+                holds[graph] = hold.pop_all()
 
-    torch.cuda.CUDAGraph.capture_begin = capture_begin
+    @functools.wraps(end)
+    def capture_end(graph: object) -> None:
+        with holds.pop(graph, contextlib.ExitStack()):
+            end(graph)
+
+    torch.cuda.CUDAGraph.capture_begin, torch.cuda.CUDAGraph.capture_end = capture_begin, capture_end
 
 
 def enable() -> None:

@@ -189,8 +189,11 @@ private:
             give_back(block, caller, guard);
         } else {
             devices[block.device].held.add(block);
-            if (!is_forked && !cukeep_is_exiting()) devices[block.device].held.record(may_record_on);
             guard.unlock();
+            if (!is_forked && !cukeep_is_exiting()) {
+                const std::lock_guard again(lock);
+                devices[block.device].held.record(may_record_on);
+            }
         }
         totals.report(block, -1);
         return true;
@@ -198,10 +201,11 @@ private:
 
     // Gives the driver what cukeep has idle on a device, and waits for the work that is in the way.
     static void trim(DeviceIndex index, bool is_short) {
+        if (cukeep_is_exiting()) return;
         Device &device = devices[index];
         std::unique_lock guard(lock);
         // As in PyTorch, nothing goes back while a pool is open, since that may be for a capture.
-        if (!device.allocator.id || !device.open_pools.empty() || cukeep_is_exiting()) return;
+        if (!device.allocator.id || !device.open_pools.empty()) return;
         device.held.record(may_record_on);
         const auto events = device.held.latest_events();
         guard.unlock();
@@ -225,9 +229,11 @@ private:
     void share_fraction(DeviceIndex index, std::unique_lock<std::mutex> &guard) {
         const Device &device = devices[index];
         if (device.allowed == SIZE_MAX || device.allowed == 0) return;
-        const size_t taken = device.open_pools.empty() ? 0 : total_size(device.ledger.chunks());
-        const double share = device.fraction * std::max(0.0, 1 - double(taken) / double(device.allowed));
+        const size_t reserved = device.open_pools.empty() ? 0 : total_size(device.ledger.chunks());
+        const double fraction = device.fraction, allowed = double(device.allowed);
         guard.unlock();
+        const size_t taken = reserved - std::min(reserved, used_by_others(index));
+        const double share = fraction * std::max(0.0, 1 - double(taken) / allowed);
         native.setMemoryFraction(share, index);
     }
 
@@ -245,7 +251,8 @@ private:
                 cause = "The request was for PyTorch's own allocator, which serves graphs and MemPools";
             }
             // cukeep waits only briefly for the device, and each allocator may be keeping what the other lacks.
-            native.emptyCache({0, 0});
+            // PyTorch's frees the pools of dead graphs on every device, which would break a capture.
+            if (!is_any_pool_open()) native.emptyCache({0, 0});
             trim(device, true);
             if (is_retry) fail(size, device, stream, cause, caller);
             const std::lock_guard guard(lock);
@@ -299,12 +306,13 @@ private:
     // Enters a new block in the ledger, with the chunk that the pool may have added for it.
     static void *enter(Block block, const std::optional<Caller> &caller) {
         cukeep::buffer unless_entered(block.buffer);
-        const Device &device = devices[block.device];
+        Device &device = devices[block.device];
         std::unique_lock guard(lock);
         if (!device.ledger.is_in_chunks(block.range())) {
             const size_t allowed = device.allowed;
             guard.unlock();
-            if (!refresh(block.device, allowed, block.stream, caller)) throw over_fraction();
+            const size_t others = allowed == SIZE_MAX ? 0 : used_by_others(block.device, block.range().size);
+            if (!refresh(block.device, allowed + others, block.stream, caller)) throw over_fraction();
             guard.lock();
             block.is_segment = !device.ledger.is_in_chunks(block.range());
             if (block.is_segment) note(TraceEntry::SEGMENT_ALLOC, block, caller);
@@ -312,6 +320,7 @@ private:
         void *const pointer = reinterpret_cast<void *>(block.address);
         if (caller) block.stack = caller->stack;
         blocks[pointer] = block;
+        device.taken += block.range().size;
         static_cast<void>(unless_entered.release());
         note(TraceEntry::ALLOC, block, caller);
         const Totals totals(block);

@@ -30,6 +30,8 @@ struct Device {
     double fraction = 1;
     size_t allowed = SIZE_MAX;
     HeldBlocks held;
+    // The bytes of the live and the held blocks.
+    size_t taken = 0;
 
     // Null if it has not been borrowed.
     cukeep_stream id_of(cudaStream_t stream) const {
@@ -57,9 +59,9 @@ inline void note(TraceEntry::Action action, const Block &block, const std::optio
 }
 
 // By address. There are none without a pool.
-inline std::vector<Range> chunks_of(cukeep_allocator allocator) {
+inline std::vector<Range> chunks_of(cukeep_allocator allocator, size_t expected = 0) {
     std::vector<cukeep_allocation> list;
-    for (size_t count = 256; count != list.size();) {
+    for (size_t count = expected + 256; count != list.size();) {
         const size_t capacity = count;
         list.resize(capacity);
         if (cukeep_allocator_list_chunks(allocator, list.data(), capacity, &count) != CUKEEP_OK) count = 0;
@@ -76,12 +78,13 @@ inline bool refresh(DeviceIndex index, size_t limit = SIZE_MAX, void *stream = n
     Device &device = devices.at(index);
     std::unique_lock guard(lock);
     const uint64_t listing = ++device.listings;
+    const size_t known = device.ledger.chunks().size();
     guard.unlock();
     cukeep_allocator allocator;
     const cukeep_status status = cukeep_device_borrow_allocator(index, &allocator);
     if (status == CUKEEP_ERROR_EXITING) return true;
     TORCH_CHECK(status == CUKEEP_OK, cukeep_last_error());
-    std::vector<Range> chunks = chunks_of(allocator);
+    std::vector<Range> chunks = chunks_of(allocator, known);
     guard.lock();
     if (listing < device.latest_listing) return true;
     const size_t before = total_size(device.ledger.chunks()), after = total_size(chunks);
@@ -103,6 +106,7 @@ inline bool refresh(DeviceIndex index, size_t limit = SIZE_MAX, void *stream = n
 inline void give_back(const Block &block, const std::optional<Caller> &caller, std::unique_lock<std::mutex> &guard) {
     note(TraceEntry::FREE_COMPLETED, block, caller);
     if (block.is_segment) note(TraceEntry::SEGMENT_FREE, block, caller);
+    devices[block.device].taken -= block.range().size;
     guard.unlock();
     // A pool takes its block back at once. Any other free may wait for the device, and so is queued.
     block.is_segment ? cukeep_destroy_later(block.buffer.id) : cukeep_buffer_destroy(block.buffer);
@@ -122,11 +126,30 @@ inline cukeep_allocator allocator_of(DeviceIndex device) {
     return devices.at(device).allocator;
 }
 
-// The pool also changes without a tensor: it returns outgrown chunks, and other frameworks share it.
-inline void refresh_if_changed(DeviceIndex device) {
+inline bool is_any_pool_open() {
+    const std::lock_guard guard(lock);
+    return std::any_of(devices.begin(), devices.end(), [](auto &device) { return !device.open_pools.empty(); });
+}
+
+// It leaves out the largest free block, which takes a search. All is 0 without a pool.
+inline cukeep_pool_usage usage_of(DeviceIndex device) {
     const cukeep_allocator allocator = allocator_of(device);
     cukeep_pool_usage usage{offsetof(cukeep_pool_usage, largest_free), 0, 0, 0};
     if (allocator.id) cukeep_allocator_get_pool_usage(allocator, &usage);
+    return usage;
+}
+
+// What other frameworks have in the pool, which does not count against PyTorch's memory fraction. `just_taken` is the
+// size of a block that is not yet in the ledger.
+inline size_t used_by_others(DeviceIndex device, size_t just_taken = 0) {
+    const size_t in_use = usage_of(device).in_use;
+    const std::lock_guard guard(lock);
+    return in_use - std::min(in_use, devices[device].taken + just_taken);
+}
+
+// The pool also changes without a tensor: it returns outgrown chunks, and other frameworks share it.
+inline void refresh_if_changed(DeviceIndex device) {
+    const cukeep_pool_usage usage = usage_of(device);
     std::unique_lock guard(lock);
     const bool has_changed = total_size(devices[device].ledger.chunks()) != usage.reserved;
     guard.unlock();

@@ -20,18 +20,20 @@ public:
 
     void add(const Block &block) {
         const auto shared = std::make_shared<Block>(block);
-        for (const c10::cuda::CUDAStream &stream : block.users) unrecorded_.emplace_back(stream, shared);
+        for (const c10::cuda::CUDAStream &stream : block.users) unrecorded_[stream].push_back(shared);
     }
 
     // Records the events that are missing. After a failure the block stays held, and a later call tries again.
     void record(bool (*may_record_on)(c10::cuda::CUDAStream)) noexcept {
-        const auto is_recorded = [&](const auto &use) {
-            const auto &[stream, block] = use;
-            const cudaEvent_t event = may_record_on(stream) ? recorded_on(stream) : nullptr;
-            if (event) by_stream_[stream].emplace_back(event, block);
-            return event != nullptr;
-        };
-        unrecorded_.erase(std::remove_if(unrecorded_.begin(), unrecorded_.end(), is_recorded), unrecorded_.end());
+        for (auto next = unrecorded_.begin(); next != unrecorded_.end();) {
+            auto &[stream, waiting] = *next;
+            for (; !waiting.empty() && may_record_on(stream); waiting.pop_back()) {
+                const cudaEvent_t event = recorded_on(stream);
+                if (!event) break;
+                by_stream_[stream].emplace_back(event, std::move(waiting.back()));
+            }
+            next = waiting.empty() ? unrecorded_.erase(next) : std::next(next);
+        }
     }
 
     std::vector<cudaEvent_t> latest_events() const {
@@ -76,7 +78,7 @@ private:
         return nullptr;
     }
 
-    std::vector<std::pair<c10::cuda::CUDAStream, std::shared_ptr<Block>>> unrecorded_;
+    std::unordered_map<c10::cuda::CUDAStream, std::vector<std::shared_ptr<Block>>> unrecorded_;
     // None is empty, and each is in its stream's order.
     std::unordered_map<c10::cuda::CUDAStream, std::deque<std::pair<cudaEvent_t, std::shared_ptr<Block>>>> by_stream_;
     // By device. They are never destroyed.

@@ -74,8 +74,8 @@ public:
 
     void recordHistory(bool is_on, caching::CreateContextFn get_stack, size_t capacity, RecordContext when, bool clear,
                        const std::vector<std::string> &skipped) override {
-        // Its entries reach the ledger, so it need not keep them.
-        native.recordHistory(is_on, get_stack, 1, when, clear, skipped);
+        // Its entries reach the ledger, but it alone keeps the annotations.
+        native.recordHistory(is_on, get_stack, capacity, when, clear, skipped);
         get_stack_ = get_stack;
         stacks_for_ = when;
         has_history_ = is_on;
