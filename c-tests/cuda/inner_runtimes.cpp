@@ -62,7 +62,8 @@ CASE(a_release_waits_for_a_capture_on_the_device, simulated_driver()) {
 
 CASE(a_reset_ends_it, simulated_driver(), EACH_DEPTH, each("FIRST", {"destroy", "adopt", "enter", "create", "check"})) {
     const cukeep_runtime inner = nested_in_device(0);
-    const uint64_t id = noted('a', inner), elsewhere = noted('b', inside_device(1));
+    const uint64_t id = GET(cukeep_handle_adopt, inner, nullptr, +[](void *) { note('a'); }, 0).id;
+    const uint64_t elsewhere = noted('b', inside_device(1));
     hand_over(noted('p'), id);
     CHECK_CU(cuDevicePrimaryCtxReset(0));
     const std::string first = parameter("FIRST");

@@ -41,7 +41,7 @@ impl OwnedId {
 
 impl Drop for OwnedId {
     fn drop(&mut self) {
-        let retired = object::retire(Thread::current(), self.0);
-        debug_assert!(retired.is_ok());
+        // It is stale if it was lent, and the borrower destroyed it by mistake.
+        let _ = object::retire(Thread::current(), self.0);
     }
 }
