@@ -158,6 +158,7 @@ CASE(statuses_have_their_fixed_numbers_and_names) {
 CASE(the_version_is_the_projects) {
     CHECK_EQ(cukeep_version(), EXPECTED_VERSION);
     CHECK_EQ(CUKEEP_VERSION, EXPECTED_VERSION);
+    CHECK_EQ((CUKEEP_VERSION_MAJOR * 1000 + CUKEEP_VERSION_MINOR) * 1000 + CUKEEP_VERSION_PATCH, EXPECTED_VERSION);
 }
 
 CASE(objects_know_their_device) {

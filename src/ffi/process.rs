@@ -12,26 +12,12 @@ use crate::lifecycle::exit;
 use crate::object::counters::{self, Count};
 use crate::os::wait;
 
+// The numbers are written out because cffi takes only literals. A test compares them with Cargo.toml.
 /// The version of this header. cukeep_version gives the library's, in the form of CUKEEP_VERSION.
 pub const CUKEEP_VERSION_MAJOR: u32 = 0;
 pub const CUKEEP_VERSION_MINOR: u32 = 2;
 pub const CUKEEP_VERSION_PATCH: u32 = 0;
 pub const CUKEEP_VERSION: u32 = 2000;
-
-// The numbers are written out because cffi takes only literals. The packages in checks/ have no version.
-#[cfg(not(feature = "checks"))]
-const _: () = {
-    const fn is(text: &str, number: u32) -> bool {
-        matches!(u32::from_str_radix(text, 10), Ok(parsed) if parsed == number)
-    }
-    assert!(
-        is(env!("CARGO_PKG_VERSION_MAJOR"), CUKEEP_VERSION_MAJOR)
-            && is(env!("CARGO_PKG_VERSION_MINOR"), CUKEEP_VERSION_MINOR)
-            && is(env!("CARGO_PKG_VERSION_PATCH"), CUKEEP_VERSION_PATCH)
-            && CUKEEP_VERSION == (CUKEEP_VERSION_MAJOR * 1000 + CUKEEP_VERSION_MINOR) * 1000 + CUKEEP_VERSION_PATCH,
-        "the CUKEEP_VERSION constants differ from the version in Cargo.toml"
-    );
-};
 
 /// Counts of objects, not of ids: handles, streams, events, allocators, buffers and cukeep_malloc's allocations.
 /// They are exact when no other thread is at work, and start from zero in a forked child.
