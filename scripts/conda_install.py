@@ -1,6 +1,7 @@
 """`conda_install.py PREFIX PACKAGE...` installs from conda-forge, on a machine that has neither conda nor mamba."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -12,3 +13,5 @@ async def install(prefix: str, *packages: str) -> None:
 
 
 asyncio.run(install(*sys.argv[1:]))
+# A thread of rattler's may still take the GIL, which aborts an interpreter that is ending.
+os._exit(0)
